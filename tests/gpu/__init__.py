@@ -1,0 +1,1 @@
+"""Tests that need a real GPU with nothing else running on it."""
