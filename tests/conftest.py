@@ -1,0 +1,72 @@
+"""Fixtures and markers shared by every Python test."""
+
+import functools
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import Jobs, Simulator
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+
+# Run in a child, so that the test process never loads a driver.
+GPU_PROBE = """
+import ctypes, sys
+try:
+    code = ctypes.CDLL("libcuda.so.1").cuInit(0)
+except OSError:
+    sys.exit("libcuda.so.1 is not installed")
+sys.exit(f"cuInit returned {code}" if code else 0)
+"""
+
+
+@functools.cache
+def why_no_gpu():
+    probe = subprocess.run([sys.executable, "-c", GPU_PROBE], capture_output=True, text=True, timeout=100)
+    if probe.returncode == 0:
+        return None
+    return probe.stderr.strip() or f"the probe exited with {probe.returncode}"
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs a real NVIDIA GPU, and is skipped without one")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and (reason := why_no_gpu()):
+        pytest.skip(f"no real GPU: {reason}")
+
+
+@pytest.fixture(scope="session")
+def build_dir():
+    return Path(os.environ.get("ALIQUOT_BUILD_DIR", REPOSITORY / "build")).resolve()
+
+
+@pytest.fixture(scope="session")
+def aliquot(build_dir):
+    return build_dir / "bin" / "aliquot"
+
+
+@pytest.fixture(autouse=True)
+def state_dir(request, tmp_path_factory, monkeypatch):
+    """A fresh state folder, and so a fresh pair of simulated GPUs."""
+    folder = tmp_path_factory.mktemp("state")
+    monkeypatch.setenv("ALIQUOT_STATE_DIR", str(folder))
+    if not request.node.get_closest_marker("gpu"):
+        # A scheduler's choice among the real GPUs says nothing about the simulated ones.
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    return folder
+
+
+@pytest.fixture
+def jobs():
+    """Runs functions in child processes, and kills those that are left when the test ends."""
+    with Jobs() as started:
+        yield started
+
+
+@pytest.fixture
+def sim(build_dir, state_dir):
+    return Simulator(build_dir, state_dir)
