@@ -8,6 +8,8 @@ from .launcher import require_modules, script
 
 QUOTA_MIB = 4096
 CEILING = 30
+# The first digest compiles kernels while every other framework is starting too.
+COMPILE_SECONDS = 75
 
 
 @dataclass(frozen=True)
@@ -54,8 +56,8 @@ FRAMEWORKS = {
         bare_env={"XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
     ),
     "cupy": Framework(("cupy_arrays.py",), ("cupy",)),
-    "numba": Framework(("numba_kernels.py",), ("numba", "numba_cuda"), refusal="CUDA_ERROR_OUT_OF_MEMORY"),
-    "triton": Framework(("triton_kernels.py",), ("torch", "triton")),
+    "numba": Framework(("numba_kernel.py",), ("numba", "numba_cuda"), refusal="CUDA_ERROR_OUT_OF_MEMORY"),
+    "triton": Framework(("triton_kernel.py",), ("torch", "triton")),
     "nvcc_per_thread_streams": Framework(("per_thread_streams",), (), refusal="cudaErrorMemoryAllocation"),
 }
 
@@ -86,8 +88,8 @@ class Trial:
         self.bare = launcher.bare.start(command, **framework.env, **framework.bare_env)
         self.limited = launcher.share(QUOTA_MIB, CEILING).start(command, **framework.env)
         self._bare_turns, self._limited_turns = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
-        self.bare_digest = self._bare_turns.submit(self.bare.call, "digest")
-        self.digest = self._limited_turns.submit(self.limited.call, "digest")
+        self.bare_digest = self._bare_turns.submit(self.bare.call, "digest", seconds=COMPILE_SECONDS)
+        self.digest = self._limited_turns.submit(self.limited.call, "digest", seconds=COMPILE_SECONDS)
         self.filled = self._limited_turns.submit(fill_quota, self.limited, card, QUOTA_MIB)
         self.digest_after_refusal = self._limited_turns.submit(self.limited.call, "digest")
         self.tight_run = None

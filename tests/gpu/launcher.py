@@ -47,13 +47,14 @@ class Place:
         return self.launcher.start([*self.prefix, *map(str, command)], env, in_share=bool(self.prefix))
 
     def run(self, command, seconds=30) -> subprocess.CompletedProcess:
+        # Unlike subprocess's own timeout, this also ends descendants, which would keep using the GPU.
         return subprocess.run(
-            [*self.prefix, *map(str, command)],
+            ["timeout", "--signal=KILL", str(seconds), *self.prefix, *map(str, command)],
             env=self.launcher.env,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            timeout=seconds,
+            timeout=seconds + 5,
         )
 
 

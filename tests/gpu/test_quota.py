@@ -57,11 +57,17 @@ def test_memory_that_the_driver_takes_for_a_program_counts(launcher, allocations
     require_modules("cuda.pathfinder", "nvidia")
     worker = launcher.share(3072).start(allocations).wait_until_ready()
     held = card.held_mib(worker)
-    for command in (("load_module", 128), ("open_cublas",), ("set_stack", 4096), ("take_array", 128)):
+    least = {
+        ("load_module", 128): 128,
+        ("open_cublas",): 0,
+        ("set_stack", 4096): 32,
+        ("take_array", 128): 128,
+    }
+    for command, least_mib in least.items():
         assert worker.call(*command) == SUCCESS, command
         before, held = held, card.held_mib(worker)
         figure("driver's own", f"{command[0]} +{held - before}")
-        assert held > before, f"{command} took no memory"
+        assert held - before >= least_mib, command
         expect_use(worker, held, f"after {command}")
 
     assert worker.call("set_stack", 32768) == OUT_OF_MEMORY

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 REPLY_MARK = "@reply "
-START_SECONDS = 100
+START_SECONDS = 75
 COMMAND_SECONDS = 30
 EXIT_SECONDS = 20
 
@@ -79,9 +79,9 @@ class Worker:
                 raise self.error(reply["error"])
             return reply["value"]
 
-    def call(self, *words):
+    def call(self, *words, seconds=COMMAND_SECONDS):
         self.send(*words)
-        return self.receive()
+        return self.receive(seconds)
 
     def ask_to_exit(self):
         with contextlib.suppress(BrokenPipeError):

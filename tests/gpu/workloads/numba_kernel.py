@@ -4,6 +4,10 @@ import numpy as np
 from numba import cuda
 from protocol import BLOCK_BYTES, ELEMENTS, PASSES, Framework, fingerprint, serve
 
+# At its first compilation numba-cuda 0.30 looks this function up, and NumPy 2.5 no longer has it.
+if not hasattr(np, "row_stack"):
+    np.row_stack = lambda arrays: np.vstack(arrays)
+
 
 @cuda.jit
 def halve_and_add(values):
