@@ -18,7 +18,7 @@ def knobs(**values):
 
 
 class Simulator:
-    """Reads the simulator's shared file directly, so nothing in front of the driver can colour the answers."""
+    """Reads the simulator's shared file directly, so no layer above the driver can colour the answers."""
 
     def __init__(self, build_dir, state_dir):
         self.build_dir = Path(build_dir)
@@ -36,10 +36,10 @@ class Simulator:
         return {"LD_LIBRARY_PATH": ":".join([str(self.folder(driver)), *inherited]), **knobs(**values)}
 
     def report(self):
-        report = json.loads(self._report(os.fsencode(self.state_dir)))
-        if "error" in report:
-            raise OSError(report["error"])
-        return report
+        text = self._report(os.fsencode(self.state_dir)).decode()
+        if text.startswith("error: "):
+            raise OSError(text)
+        return json.loads(text)
 
     def held(self, *pids, gpu=0):
         """Bytes that the given live processes hold, or all of them."""

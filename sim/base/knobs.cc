@@ -1,0 +1,70 @@
+#include "base/knobs.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cstdio>
+#include <cstdlib>
+
+namespace sim {
+namespace {
+
+std::string_view text_of(const char* variable) {
+  const char* text = std::getenv(variable);
+  return text != nullptr ? text : "";
+}
+
+std::uint64_t number(const char* variable, std::uint64_t otherwise = 0) {
+  const auto text = text_of(variable);
+  return text.empty() ? otherwise : parse_number(text, variable);
+}
+
+PidMode pid_mode() {
+  const auto text = text_of("ALIQUOT_SIM_PIDS");
+  if (text.empty() || text == "local") return PidMode::kLocal;
+  if (text == "host") return PidMode::kHost;
+  if (text == "colliding") return PidMode::kColliding;
+  die("ALIQUOT_SIM_PIDS: '" + std::string(text) + "' is not local, host or colliding");
+}
+
+}  // namespace
+
+const Knobs& knobs() {
+  static const Knobs values{
+      .sms = static_cast<int>(number("ALIQUOT_SIM_SMS", kDefaultSms)),
+      .context_bytes = number("ALIQUOT_SIM_CONTEXT_MIB", kContextBytes / kMiB) * kMiB,
+      .graphics_bytes = number("ALIQUOT_SIM_GRAPHICS_MIB") * kMiB,
+      .nvml_lag = std::chrono::milliseconds(number("ALIQUOT_SIM_NVML_LAG_MS")),
+      .pids = pid_mode(),
+      .both_lists = number("ALIQUOT_SIM_BOTH_LISTS") != 0,
+      .mps = number("ALIQUOT_SIM_MPS") != 0,
+      .no_nvml_memory = number("ALIQUOT_SIM_NO_NVML_MEMORY") != 0,
+      .mig = number("ALIQUOT_SIM_MIG") != 0,
+      .reentrant_init = number("ALIQUOT_SIM_REENTRANT_INIT") != 0,
+  };
+  return values;
+}
+
+void die(const std::string& why) {
+  std::fprintf(stderr, "simulated GPU: %s\n", why.c_str());
+  std::abort();
+}
+
+std::uint64_t parse_number(std::string_view text, const char* variable) {
+  std::uint64_t value = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  if (error != std::errc() || end != text.end()) {
+    die(std::string(variable) + ": '" + std::string(text) + "' is not a whole number");
+  }
+  return value;
+}
+
+std::vector<std::string_view> split(std::string_view text, char separator) {
+  std::vector<std::string_view> parts;
+  while (!text.empty()) {
+    parts.push_back(text.substr(0, text.find(separator)));
+    text.remove_prefix(std::min(text.size(), parts.back().size() + 1));
+  }
+  return parts;
+}
+
+}  // namespace sim

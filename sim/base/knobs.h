@@ -1,0 +1,38 @@
+// Settings read from ALIQUOT_SIM_* variables. docs/simulator.md describes each.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/hardware.h"
+
+namespace sim {
+
+enum class PidMode { kLocal, kHost, kColliding };
+
+struct Knobs {
+  int sms;
+  Bytes context_bytes;
+  Bytes graphics_bytes;
+  Nanos nvml_lag;
+  PidMode pids;
+  bool both_lists;
+  bool mps;
+  bool no_nvml_memory;
+  bool mig;
+  bool reentrant_init;
+};
+
+const Knobs& knobs();
+
+// For mistakes that must not pass unseen: says why on stderr, and aborts.
+[[noreturn]] void die(const std::string& why);
+
+// Dies, naming the variable, unless the text is a whole number.
+std::uint64_t parse_number(std::string_view text, const char* variable);
+
+std::vector<std::string_view> split(std::string_view text, char separator);
+
+}  // namespace sim

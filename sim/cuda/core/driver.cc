@@ -1,0 +1,114 @@
+#include "cuda/core/driver.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <stdexcept>
+
+#include "base/knobs.h"
+
+namespace sim::cuda {
+namespace {
+
+struct Process {
+  std::unique_ptr<Tenant> tenant;
+  std::vector<int> visible;
+};
+
+std::atomic<CUresult> current_standing = CUDA_ERROR_NOT_INITIALIZED;
+std::atomic<bool> forked;
+
+std::optional<int> gpu_named(std::string_view name) {
+  std::optional<int> found;
+  for (int gpu = 0; gpu < kGpus; ++gpu) {
+    if (name == std::to_string(gpu)) return gpu;
+    if (!name.starts_with("GPU-") || !kIdentities[gpu].uuid.starts_with(name)) continue;
+    if (found) return std::nullopt;
+    found = gpu;
+  }
+  return found;
+}
+
+// As in the real driver, the list ends at its first bad entry, and naming a GPU twice is an error.
+std::vector<int> visible_gpus() {
+  const char* list = std::getenv("CUDA_VISIBLE_DEVICES");
+  std::vector<int> visible;
+  for (auto name : split(list != nullptr ? list : "0,1", ',')) {
+    name.remove_prefix(std::min(name.size(), name.find_first_not_of(' ')));
+    const auto gpu = gpu_named(name);
+    if (!gpu) break;
+    require(std::count(visible.begin(), visible.end(), *gpu) == 0, CUDA_ERROR_INVALID_DEVICE);
+    visible.push_back(*gpu);
+  }
+  require(!visible.empty(), CUDA_ERROR_NO_DEVICE);
+  return visible;
+}
+
+void after_fork_in_child() {
+  if (!forked.exchange(true)) tenant().leave_to_parent();
+  current_standing = CUDA_ERROR_NOT_INITIALIZED;
+}
+
+}  // namespace
+
+void initialize() {
+  require(!forked, CUDA_ERROR_NOT_INITIALIZED);
+  require(standing() != CUDA_ERROR_DEINITIALIZED, CUDA_ERROR_DEINITIALIZED);
+  const std::lock_guard lock(the<std::mutex>());
+  auto& process = the<Process>();
+  if (process.tenant) return;
+  process.visible = visible_gpus();
+  require(Machine::of_this_process() != nullptr, CUDA_ERROR_OPERATING_SYSTEM);
+  try {
+    process.tenant = std::make_unique<Tenant>(*Machine::of_this_process());
+  } catch (const std::runtime_error&) {
+    throw CUDA_ERROR_OUT_OF_MEMORY;
+  }
+  if (const int gpu = process.visible.front(); knobs().graphics_bytes > 0) {
+    tenant().holding(gpu).graphics = tenant().take(gpu, knobs().graphics_bytes);
+  }
+  pthread_atfork(nullptr, nullptr, after_fork_in_child);
+  std::atexit([] { current_standing = CUDA_ERROR_DEINITIALIZED; });
+  current_standing = CUDA_SUCCESS;
+}
+
+CUresult standing() { return current_standing; }
+
+Tenant& tenant() { return *the<Process>().tenant; }
+
+std::uint64_t next_id() {
+  static std::atomic<std::uint64_t> last;
+  return ++last;
+}
+
+int device_count() { return static_cast<int>(the<Process>().visible.size()); }
+
+int gpu_of(CUdevice device) {
+  require(device >= 0 && device < device_count(), CUDA_ERROR_INVALID_DEVICE);
+  return the<Process>().visible[device];
+}
+
+CUdevice device_of(int gpu) {
+  const auto& visible = the<Process>().visible;
+  const auto found = std::find(visible.begin(), visible.end(), gpu);
+  require(found != visible.end(), CUDA_ERROR_INVALID_DEVICE);
+  return static_cast<CUdevice>(found - visible.begin());
+}
+
+ThreadState& this_thread() {
+  thread_local ThreadState state;
+  if (state.id == 0) state.id = next_id();
+  return state;
+}
+
+Admission::Admission(std::string_view function) {
+  const CUresult code = standing();
+  require(code == CUDA_SUCCESS, code);
+  ThreadState& thread = this_thread();
+  require(!thread.in_host_function, CUDA_ERROR_NOT_PERMITTED);
+  thread.per_thread_call = function.ends_with("_ptsz") || function.ends_with("_ptds");
+  the<std::mutex>().lock();
+}
+
+}  // namespace sim::cuda

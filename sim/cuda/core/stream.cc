@@ -1,0 +1,119 @@
+#include "cuda/core/stream.h"
+
+#include "base/knobs.h"
+#include "cuda/core/capture.h"
+
+namespace sim::cuda {
+namespace {
+
+std::shared_ptr<Stream> make_stream(Context& context, unsigned flags, int priority) {
+  std::erase_if(context.streams, [](const auto& each) { return each->destroyed && each->end().reached(); });
+  return context.streams.emplace_back(std::make_shared<Stream>(context, flags, priority));
+}
+
+std::shared_ptr<Stream> default_stream(bool per_thread) {
+  Context& context = current_context();
+  auto& stream = per_thread ? context.thread_streams[this_thread().id] : context.legacy_stream;
+  if (!stream) stream = make_stream(context, CU_STREAM_DEFAULT, 0);
+  return stream;
+}
+
+// The unfinished work that the legacy default stream's rules put ahead of this stream's next.
+std::vector<Mark> implicit_marks(const Stream& stream) {
+  std::vector<Mark> marks;
+  const auto consider = [&](const Stream& other) {
+    if (&other != &stream && other.is_blocking() && !other.end().reached()) marks.push_back(other.end());
+  };
+  if (stream.is_legacy()) {
+    for (const auto& other : stream.context.streams) consider(*other);
+  } else if (stream.is_blocking() && stream.context.legacy_stream) {
+    consider(*stream.context.legacy_stream);
+  }
+  return marks;
+}
+
+void order_implicitly(Stream& stream) {
+  for (const Mark& mark : implicit_marks(stream)) order_after(stream, mark);
+}
+
+}  // namespace
+
+CUstream create_stream(Context& context, unsigned flags, int priority) {
+  require(flags <= CU_STREAM_NON_BLOCKING);
+  return the<Streams>().add(make_stream(context, flags, priority));
+}
+
+void destroy_stream(CUstream handle) {
+  the<Streams>().at(handle);
+  const auto stream = stream_at(handle);
+  abandon_capture(*stream);
+  stream->destroyed = true;
+  the<Streams>().remove(handle);
+}
+
+void abandon_streams(Context& context) {
+  for (const auto& stream : context.streams) abandon_capture(*stream);
+  context.streams.clear();
+  context.thread_streams.clear();
+  context.legacy_stream.reset();
+}
+
+std::shared_ptr<Stream> stream_at(CUstream handle) {
+  if (handle == nullptr) return default_stream(this_thread().per_thread_call);
+  if (handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD) {
+    return default_stream(handle == CU_STREAM_PER_THREAD);
+  }
+  auto stream = the<Streams>().at(handle);
+  if (stream->context.is_destroyed()) die("a stream was used after its context was destroyed");
+  return stream;
+}
+
+std::shared_ptr<Event> event_at(CUevent handle) {
+  auto event = the<Events>().at(handle);
+  if (event->context.is_destroyed()) die("an event was used after its context was destroyed");
+  return event;
+}
+
+void enqueue(Stream& stream, Work work) {
+  order_implicitly(stream);
+  the<Timeline>().submit(stream.queue, std::move(work));
+}
+
+void order_after(Stream& stream, const Mark& mark) {
+  if (mark.reached() || mark.queue == stream.queue || stream.awaited[mark.queue->id] >= mark.count) return;
+  const Step step{.kind = OpKind::kAwait, .subject = mark.queue->id, .count = mark.count};
+  the<Timeline>().submit(stream.queue, {step});
+  stream.awaited[step.subject] = step.count;
+}
+
+// An event without timing is only a place in the queue, so on an idle stream it is done at once.
+void record(Event& event, Stream& stream) {
+  order_implicitly(stream);
+  if (event.timed) {
+    const auto time = std::make_shared<Nanos>();
+    enqueue(stream, {.step = {OpKind::kDelay}, .effect = [time](Nanos finished) { *time = finished; }});
+    event.time = time;
+  }
+  event.mark = stream.end();
+  event.capture.reset();
+}
+
+std::vector<Mark> ends_of(const Stream& stream) {
+  auto marks = stream.is_legacy() ? implicit_marks(stream) : std::vector<Mark>();
+  marks.push_back(stream.end());
+  return marks;
+}
+
+void wait_for(const Stream& stream) {
+  for (const Mark& mark : ends_of(stream)) the<Timeline>().wait(mark);
+}
+
+void wait_for(const Context& context) {
+  std::vector<Mark> marks;
+  for (const auto& stream : context.streams) {
+    if (!stream->end().reached()) marks.push_back(stream->end());
+  }
+  for (const Mark& mark : marks) the<Timeline>().wait(mark);
+}
+
+}  // namespace sim::cuda

@@ -1,0 +1,197 @@
+#include "cuda/core/timeline.h"
+
+#include <pthread.h>
+#include <sys/prctl.h>
+
+#include <algorithm>
+#include <csignal>
+#include <thread>
+#include <utility>
+
+#include "base/knobs.h"
+
+namespace sim::cuda {
+namespace {
+
+constexpr Nanos kReapingPeriod = 1ms;
+constexpr Nanos kPollPeriod = 150us;
+constexpr Nanos kHorizon = 5ms;
+// Going to sleep and waking up takes about this long.
+constexpr Nanos kShortestSleep = 15us;
+
+void sleep_until(Nanos time) {
+  const Unlocked unlocked;
+  if (time - now() > kShortestSleep) {
+    // The default slack of 50 us would be added to every wait for a short kernel.
+    const int slack = prctl(PR_GET_TIMERSLACK);
+    prctl(PR_SET_TIMERSLACK, 1UL);
+    std::this_thread::sleep_for(time - now());
+    prctl(PR_SET_TIMERSLACK, static_cast<unsigned long>(std::max(slack, 0)));
+  }
+  while (now() < time) {
+  }
+}
+
+}  // namespace
+
+Timeline::Timeline() {
+  for (std::uint32_t op = kOpsPerProcess; op-- > 0;) free_ops_.push_back(op);
+}
+
+template <class Edit>
+void Timeline::transact(const Edit& edit) {
+  std::uint64_t token = 0;
+  do {
+    token = machine_.load(schedule_);
+    reap_rivals();
+    Engine engine(schedule_, machine_.shared().ops, Engine::Mode::kReal);
+    engine.run_until(now());
+    edit(engine);
+    if (schedule_.lanes.size() > kMostLanes) die("more than " + std::to_string(kMostLanes) + " busy streams");
+  } while (!machine_.commit(schedule_, token, tenant().owner().slot));
+  retire();
+}
+
+void Timeline::reap_rivals() {
+  auto& last = machine_.shared().last_reaping;
+  if (std::chrono::abs(now() - last.load()) < kReapingPeriod) return;
+  last = now();
+  for (const Lane& lane : schedule_.lanes) {
+    if (lane.owner.serial != tenant().owner().serial) machine_.reap(lane.owner.slot);
+  }
+  std::erase_if(schedule_.lanes, [&](const Lane& lane) { return !machine_.is_current(lane.owner); });
+}
+
+void Timeline::retire() {
+  std::vector<Queue::Entry> effects;
+  for (const auto& queue : active_) {
+    while (!queue->pending.empty() && schedule_.has_finished(queue->id, queue->done + 1)) {
+      Queue::Entry& entry = queue->pending.front();
+      free_ops_.push_back(entry.op);
+      if (entry.work.watched) --watched_;
+      if (entry.work.effect) effects.push_back(std::move(entry));
+      queue->pending.pop_front();
+      ++queue->done;
+    }
+  }
+  std::erase_if(active_, [](const auto& queue) { return queue->pending.empty(); });
+  // Work waits only for what was submitted before it, so this order respects every dependency.
+  std::sort(effects.begin(), effects.end(), [](const auto& a, const auto& b) { return a.order < b.order; });
+  for (const auto& entry : effects) entry.work.effect(Nanos(ops_[entry.op].finished));
+}
+
+void Timeline::submit(const std::shared_ptr<Queue>& queue, Work work) {
+  while (queue->pending.size() >= kQueueDepth) wait({queue, queue->done + 1});
+  while (free_ops_.empty()) {
+    sleep_until(now() + kPollPeriod);
+    update();
+  }
+  const std::uint32_t op = free_ops_.back();
+  const std::uint64_t position = Mark::end_of(queue).count;
+  free_ops_.pop_back();
+  ops_[op].step = work.step;
+  ops_[op].finished = unfinished_tag(queue->id, position);
+  if (queue->pending.empty()) {
+    active_.push_back(queue);
+  } else {
+    ops_[queue->pending.back().op].next = op;
+  }
+  if (work.watched) start_watching();
+  queue->pending.push_back({op, ++last_order_, std::move(work)});
+  transact([&](Engine& engine) {
+    engine.submit({.owner = tenant().owner(),
+                   .stream = queue->id,
+                   .gpu = queue->gpu,
+                   .head = op,
+                   .done = position,
+                   .submitted = position + 1});
+  });
+}
+
+void Timeline::update() {
+  if (active_.empty()) return;
+  transact([](Engine&) {});
+  const auto can_go_on = [](const auto& queue) {
+    const auto& condition = queue->pending.front().work.condition;
+    return condition && condition();
+  };
+  for (;;) {
+    const auto queue = std::find_if(active_.begin(), active_.end(), can_go_on);
+    if (queue == active_.end()) return;
+    open_gate(**queue);
+  }
+}
+
+void Timeline::open_gate(const Queue& queue) {
+  transact([id = queue.id](Engine& engine) { engine.open_gate(id); });
+}
+
+bool Timeline::has_reached(const Mark& mark) {
+  if (!mark.reached()) update();
+  return mark.reached();
+}
+
+// By value: the caller's mark may change while the mutex is released.
+void Timeline::wait(Mark mark) {  // NOLINT(performance-unnecessary-value-param)
+  while (!has_reached(mark)) sleep_until(forecast(mark));
+}
+
+// When to look again. Others' new work only delays a mark, but a meet or a gate may open at any time.
+Nanos Timeline::forecast(const Mark& mark) const {
+  Schedule future = schedule_;
+  Engine engine(future, machine_.shared().ops, Engine::Mode::kForecast);
+  const Nanos limit = future.time + kHorizon;
+  const auto is_held = [&](const Lane& lane) {
+    return lane.owner.serial == tenant().owner().serial &&
+           (lane.phase == Lane::Phase::kSpin || lane.phase == Lane::Phase::kGate);
+  };
+  while (future.time < limit && !future.has_finished(mark.queue->id, mark.count)) {
+    const bool held = std::any_of(future.lanes.begin(), future.lanes.end(), is_held);
+    const Nanos soon = future.time + kPollPeriod;
+    engine.step(held ? soon : limit);
+    if (held && future.time >= schedule_.time + kPollPeriod) break;
+  }
+  return future.time;
+}
+
+void Timeline::start_watching() {
+  ++watched_;
+  wake_watcher_.notify_one();
+  if (std::exchange(has_watcher_, true)) return;
+  // The new thread inherits a full mask, and so takes none of the program's signals.
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  std::thread([this] { watch(); }).detach();
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+}
+
+void Timeline::watch() {
+  pthread_setname_np(pthread_self(), "simulated-gpu");
+  this_thread().in_host_function = true;
+  std::unique_lock lock(the<std::mutex>());
+  for (;;) {
+    wake_watcher_.wait(lock, [&] { return watched_ > 0; });
+    if (standing() != CUDA_SUCCESS) return;
+    update();
+    if (!run_host_function()) wake_watcher_.wait_for(lock, kPollPeriod);
+  }
+}
+
+bool Timeline::run_host_function() {
+  const auto found = std::find_if(active_.begin(), active_.end(), [](const auto& queue) {
+    return queue->pending.front().work.host_function != nullptr;
+  });
+  if (found == active_.end()) return false;
+  const auto queue = *found;
+  const auto function = queue->pending.front().work.host_function;
+  {
+    const Unlocked unlocked;
+    function();
+  }
+  open_gate(*queue);
+  return true;
+}
+
+}  // namespace sim::cuda

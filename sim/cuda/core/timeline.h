@@ -1,0 +1,83 @@
+// This process's queues of work. The shared schedule says when work finishes; what it does to this
+// process's memory happens at the first call after that.
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "cuda/core/driver.h"
+
+namespace sim::cuda {
+
+struct Work {
+  Step step;
+  std::function<void(Nanos finished)> effect = {};
+  std::function<bool()> condition = {};      // Opens a gate.
+  std::function<void()> host_function = {};  // Runs, and then opens a gate.
+  bool watched = false;                      // The program may be waiting for it without calling the driver.
+};
+
+struct Queue {
+  struct Entry {
+    std::uint32_t op;
+    std::uint64_t order;
+    Work work;
+  };
+
+  explicit Queue(int on_gpu) : id(++tenant().machine().shared().last_stream), gpu(on_gpu) {}
+
+  std::uint32_t id;
+  int gpu;
+  std::uint64_t done = 0;
+  std::deque<Entry> pending;
+};
+
+// A place in a queue. One without a queue has always been reached.
+struct Mark {
+  std::shared_ptr<Queue> queue;
+  std::uint64_t count = 0;
+
+  static Mark end_of(const std::shared_ptr<Queue>& queue) {
+    return {queue, queue->done + queue->pending.size()};
+  }
+  // As of the last update.
+  bool reached() const { return queue == nullptr || queue->done >= count; }
+};
+
+class Timeline {
+ public:
+  Timeline();
+
+  // These two may sleep, and release the mutex meanwhile.
+  void submit(const std::shared_ptr<Queue>& queue, Work work);
+  void wait(Mark mark);
+
+  bool has_reached(const Mark& mark);
+  void update();
+
+ private:
+  template <class Edit>
+  void transact(const Edit& edit);
+  void reap_rivals();
+  void retire();
+  void open_gate(const Queue& queue);
+  Nanos forecast(const Mark& mark) const;
+  void start_watching();
+  void watch();
+  bool run_host_function();
+
+  Machine& machine_ = tenant().machine();
+  OpTable& ops_ = machine_.shared().ops[tenant().owner().slot];
+  Schedule schedule_;
+  std::vector<std::uint32_t> free_ops_;
+  std::vector<std::shared_ptr<Queue>> active_;
+  std::uint64_t last_order_ = 0;
+  std::size_t watched_ = 0;
+  bool has_watcher_ = false;
+  std::condition_variable wake_watcher_;
+};
+
+}  // namespace sim::cuda

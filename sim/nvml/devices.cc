@@ -1,0 +1,121 @@
+// Finding GPUs, and what never changes about them.
+#include <unistd.h>
+
+#include <algorithm>
+#include <climits>
+
+#include "base/identity.h"
+#include "base/knobs.h"
+#include "nvml/entry.h"
+
+namespace sim::nvml {
+namespace {
+
+constexpr unsigned kPciDeviceId = 0x233010de;
+
+nvmlDevice_t handle_of(unsigned gpu) {
+  require(gpu < kGpus);
+  return reinterpret_cast<nvmlDevice_t>(const_cast<Identity*>(&kIdentities[gpu]));
+}
+
+nvmlDevice_t with_uuid(const char* uuid) {
+  require(uuid != nullptr);
+  for (int gpu = 0; gpu < kGpus; ++gpu) {
+    if (kIdentities[gpu].uuid == uuid) return handle_of(gpu);
+  }
+  throw NVML_ERROR_NOT_FOUND;
+}
+
+nvmlDevice_t with_bus_id(const char* bus_id) {
+  require(bus_id != nullptr);
+  const auto gpu = gpu_at(bus_id);
+  require(gpu.has_value(), NVML_ERROR_NOT_FOUND);
+  return handle_of(*gpu);
+}
+
+// Before version 3 the structure ends, in effect, before busId.
+void describe_pci(nvmlDevice_t device, nvmlPciInfo_t& pci, int version) {
+  const int gpu = gpu_of(device);
+  copy_text(pci_bus_id(gpu, 4), pci.busIdLegacy, sizeof pci.busIdLegacy);
+  pci.domain = 0;
+  pci.bus = kIdentities[gpu].pci_bus;
+  pci.device = 0;
+  pci.pciDeviceId = kPciDeviceId;
+  pci.pciSubSystemId = 0;
+  if (version >= 3) copy_text(pci_bus_id(gpu, 8), pci.busId, sizeof pci.busId);
+}
+
+void nearest_cpus(nvmlDevice_t device, unsigned words, unsigned long* set) {
+  constexpr long kBits = sizeof(*set) * CHAR_BIT;
+  const int gpu = gpu_of(device);
+  require(words > 0 && set != nullptr);
+  std::fill_n(set, words, 0);
+  const long cpus = std::min(sysconf(_SC_NPROCESSORS_CONF), words * kBits);
+  for (long cpu = gpu; cpu < cpus; cpu += kGpus) set[cpu / kBits] |= 1UL << cpu % kBits;
+}
+
+}  // namespace
+
+int gpu_of(nvmlDevice_t device) {
+  for (int gpu = 0; gpu < kGpus; ++gpu) {
+    if (device == handle_of(gpu)) return gpu;
+  }
+  throw NVML_ERROR_INVALID_ARGUMENT;
+}
+
+SIM_NVML(nvmlDeviceGetCount, (unsigned* count), out(count) = kGpus)
+SIM_NVML(nvmlDeviceGetCount_v2, (unsigned* count), out(count) = kGpus)
+SIM_NVML(nvmlDeviceGetHandleByIndex, (unsigned gpu, nvmlDevice_t* device), out(device) = handle_of(gpu))
+SIM_NVML(nvmlDeviceGetHandleByIndex_v2, (unsigned gpu, nvmlDevice_t* device), out(device) = handle_of(gpu))
+SIM_NVML(nvmlDeviceGetHandleByUUID, (const char* uuid, nvmlDevice_t* device), out(device) = with_uuid(uuid))
+SIM_NVML(nvmlDeviceGetHandleByPciBusId, (const char* id, nvmlDevice_t* device), out(device) = with_bus_id(id))
+SIM_NVML(nvmlDeviceGetHandleByPciBusId_v2, (const char* id, nvmlDevice_t* device),
+         out(device) = with_bus_id(id))
+SIM_NVML(nvmlDeviceGetIndex, (nvmlDevice_t device, unsigned* index), out(index) = gpu_of(device))
+SIM_NVML(nvmlDeviceGetMinorNumber, (nvmlDevice_t device, unsigned* minor), out(minor) = gpu_of(device))
+SIM_NVML(nvmlDeviceGetUUID, (nvmlDevice_t device, char* text, unsigned size),
+         copy_text(kIdentities[gpu_of(device)].uuid, text, size))
+SIM_NVML(nvmlDeviceGetPciInfo, (nvmlDevice_t device, nvmlPciInfo_t* pci), describe_pci(device, out(pci), 1))
+SIM_NVML(nvmlDeviceGetPciInfo_v2, (nvmlDevice_t device, nvmlPciInfo_t* pci),
+         describe_pci(device, out(pci), 2))
+SIM_NVML(nvmlDeviceGetPciInfo_v3, (nvmlDevice_t device, nvmlPciInfo_t* pci),
+         describe_pci(device, out(pci), 3))
+SIM_NVML(nvmlDeviceGetCpuAffinity, (nvmlDevice_t device, unsigned words, unsigned long* set),
+         nearest_cpus(device, words, set))
+SIM_NVML(nvmlDeviceGetCpuAffinityWithinScope,
+         (nvmlDevice_t device, unsigned words, unsigned long* set, nvmlAffinityScope_t),
+         nearest_cpus(device, words, set))
+
+extern "C" {
+
+nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char* text, unsigned size) {
+  return call(__func__, [&] {
+    gpu_of(device);
+    copy_text(kGpuName, text, size);
+  });
+}
+
+nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int* major, int* minor) {
+  return call(__func__, [&] {
+    gpu_of(device);
+    out(major) = kComputeMajor;
+    out(minor) = kComputeMinor;
+  });
+}
+
+nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned* current, unsigned* pending) {
+  return call(__func__, [&] {
+    gpu_of(device);
+    out(current) = out(pending) = knobs().mig ? NVML_DEVICE_MIG_ENABLE : NVML_DEVICE_MIG_DISABLE;
+  });
+}
+
+nvmlReturn_t nvmlDeviceIsMigDeviceHandle(nvmlDevice_t device, unsigned* is_mig) {
+  return call(__func__, [&] {
+    gpu_of(device);
+    out(is_mig) = 0;
+  });
+}
+
+}  // extern "C"
+}  // namespace sim::nvml
