@@ -93,9 +93,11 @@ class Registry {
     return object;
   }
   void remove(Handle handle) {
-    const auto last_reference = at(handle);  // Its destructor may use the registry.
-    objects_.erase(handle);
+    at(handle);
+    forget(handle);
   }
+  // The object is destroyed only after it has left the map, because its destructor may use the registry.
+  void forget(Handle handle) { objects_.extract(handle); }
   template <class Predicate>
   void remove_if(const Predicate& predicate) {
     std::erase_if(objects_, [&](const auto& entry) { return predicate(*entry.second); });

@@ -34,8 +34,8 @@ Graph::Graph(const Graph& original) {
 
 Graph::~Graph() {
   // A child graph is registered without being owned there.
-  if (the<Graphs>().find(Graphs::handle_of(*this))) the<Graphs>().remove(Graphs::handle_of(*this));
-  for (const Node& node : nodes_) the<Nodes>().remove(Nodes::handle_of(node));
+  the<Graphs>().forget(Graphs::handle_of(*this));
+  for (const Node& node : nodes_) the<Nodes>().forget(Nodes::handle_of(node));
 }
 
 // The graph owns its nodes; the registry only knows them.
