@@ -10,6 +10,9 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
+# -O3 only makes this code larger and slower to build.
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+
 option(ALIQUOT_TESTS "Build the tests" ON)
 option(ALIQUOT_WERROR "Treat compiler warnings as errors" OFF)
 
@@ -21,8 +24,11 @@ set(ALIQUOT_LIB_DIR ${PROJECT_BINARY_DIR}/lib/aliquot)
 
 include(cmake/NvidiaHeaders.cmake)
 
-foreach(part codegen src sim)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
-    add_subdirectory(${part})
-  endif()
-endforeach()
+add_subdirectory(codegen)
+add_subdirectory(src)
+add_subdirectory(sim)
+
+if(ALIQUOT_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,1 @@
+"""Generates the driver layer from NVIDIA's headers and annotations.toml."""

@@ -1,0 +1,132 @@
+"""Writes the generated sources."""
+
+from codegen.api import Api, Hook
+
+# For functions of a driver that is newer than the build.
+SPARE_STUBS = 512
+
+
+def stub_names(api: Api) -> list[str]:
+    hooked = {hook.function.name for hook in api.hooks()}
+    return [name for name in api.names if name not in hooked]
+
+
+def typed_table(api: Api) -> str:
+    entries = "".join(
+        f'inline constinit driver::Function<decltype(::{name}), driver::{api.key}> {name}{{"{name}"}};\n'
+        for name in sorted(api.functions)
+    )
+    return f"""#pragma once
+#include <{api.key}.h>
+
+#include "driver/library.h"
+
+extern "C" {{
+{api.rules.get("prototypes", "")}}}
+
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+#pragma GCC diagnostic ignored "-Wignored-attributes"
+namespace aliquot::real {{
+{entries}}}
+#pragma GCC diagnostic pop
+"""
+
+
+def definition(api: Api, hook: Hook) -> str:
+    function = hook.function
+    if hook.is_raw:
+        body = hook.expression
+    elif api.key == "cuda":
+        body = f"intercept(call, [&]([[maybe_unused]] Tenant& tenant, const auto& call) {{ return {hook.expression}; }})"
+    else:
+        body = f"intercept_nvml(call, [&] {{ return {hook.expression}; }})"
+    return f"""
+extern "C" [[gnu::visibility("default")]]
+{function.result} {function.name}({", ".join(p.declaration for p in function.parameters)}) {{
+  const auto call = [&] {{ return real::{function.name}({", ".join(p.name for p in function.parameters)}); }};
+  return {body};
+}}
+"""
+
+
+def hooks(api: Api) -> str:
+    includes = "".join(f'#include "{path}"\n' for path in [*api.rules["includes"], "shim/exports.h"])
+    names = [hook.function.name for hook in api.hooks()]
+    stubs = stub_names(api)
+    table = "".join(f'      {{"{name}", reinterpret_cast<void*>(&::{name})}},\n' for name in names)
+    stub_table = "".join(f'      "{name}",\n' for name in stubs)
+    return f"""{includes}
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+
+using namespace aliquot;
+using namespace aliquot::shim;
+{"".join(definition(api, hook) for hook in api.hooks())}
+extern "C" {{
+constinit std::atomic<void*> aliquot_stub_targets[{len(stubs) + SPARE_STUBS}]{{}};
+[[gnu::visibility("hidden")]] extern const char aliquot_spare_name_slots[{SPARE_STUBS}][128];
+}}
+
+// Not a static of the function, whose guard would be a lock.
+static const Hook kHooks[] = {{
+{table}}};
+
+std::span<const Hook> shim::hooks() {{ return kHooks; }}
+
+const char* shim::name_of_stub(unsigned index) {{
+  static constexpr const char* kNames[] = {{
+{stub_table}  }};
+  return index < {len(stubs)} ? kNames[index] : aliquot_spare_name_slots[index - {len(stubs)}];
+}}
+
+std::atomic<void*>& shim::target_of_stub(unsigned index) {{ return aliquot_stub_targets[index]; }}
+"""
+
+
+def stubs(api: Api) -> str:
+    names = stub_names(api)
+    lines = "".join(f"stub {name}, {index}\n" for index, name in enumerate(names))
+    return f'#include "shim/stubs.inc"\n\n{lines}spare_stubs {len(names)}, {SPARE_STUBS}\n'
+
+
+def version_script(api: Api) -> str:
+    return "{\n  global:\n" + "".join(f"    {name};\n" for name in api.names) + "  local: *;\n};\n"
+
+
+def refusals(api: Api) -> str:
+    def strings(names: list[str]) -> str:
+        return "".join(f'\n      "{name}",' for name in names)
+
+    refused = [name for name in api.names if api.is_refused(name)]
+    allowed = [name for name in api.names if not api.is_refused(name)]
+    return f"""#pragma once
+#include <string_view>
+
+namespace aliquot::shim {{
+
+inline bool changes_the_gpu(std::string_view name) {{
+  static constexpr const char* kRefused[] = {{{strings(refused)}}};
+  static constexpr const char* kAllowed[] = {{{strings(allowed)}}};
+  static constexpr const char* kVerbs[] = {{{strings(api.rules["refused_if_unknown"])}}};
+  for (const char* known : kRefused) if (name == known) return true;
+  for (const char* known : kAllowed) if (name == known) return false;
+  if (name.find("Get") != name.npos || name.find("Event") != name.npos) return false;
+  for (const char* verb : kVerbs) if (name.find(verb) != name.npos) return true;
+  return false;
+}}
+
+}}
+"""
+
+
+def sources(api: Api) -> dict[str, str]:
+    """The text of each generated file, by name."""
+    files = {
+        f"{api.key}_functions.h": typed_table(api),
+        f"{api.key}_hooks.cc": hooks(api),
+        f"{api.key}_stubs.S": stubs(api),
+        f"{api.key}_exports.map": version_script(api),
+    }
+    if "refused" in api.rules:
+        files[f"{api.key}_refusals.h"] = refusals(api)
+    return files

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+
+namespace aliquot {
+
+using namespace std::chrono_literals;
+
+// CLOCK_MONOTONIC: every process of a machine reads the same time, so it can be shared in files.
+using Clock = std::chrono::steady_clock;
+using Time = Clock::time_point;
+using Duration = Clock::duration;
+
+inline Duration scaled(Duration duration, double factor) {
+  return Duration(static_cast<Duration::rep>(static_cast<double>(duration.count()) * factor));
+}
+
+// None of these is a cancellation point, because the driver calls in which they wait are not.
+void sleep_for(Duration duration);
+void sleep_while(const std::atomic<std::uint32_t>& word, std::uint32_t value);
+void wake_sleepers(const std::atomic<std::uint32_t>& word);
+
+}  // namespace aliquot

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+
+namespace aliquot {
+
+constexpr const char* kShareVariable = "ALIQUOT_SHARE";
+constexpr const char* kDriverDirVariable = "ALIQUOT_DRIVER_DIR";
+constexpr const char* kStateDirVariable = "ALIQUOT_STATE_DIR";
+
+// Empty when unset.
+std::string variable(const char* name);
+
+// Captured when this code is loaded, so a program that later clears its environment keeps its limits.
+struct StartingEnvironment {
+  std::string shares;
+  std::string driver_dir;
+  std::string library_path;
+};
+
+const StartingEnvironment& starting_environment();
+
+}  // namespace aliquot

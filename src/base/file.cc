@@ -1,0 +1,125 @@
+#include "base/file.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <cstring>
+#include <memory>
+#include <stdexcept>
+
+namespace aliquot {
+namespace {
+
+short type_of(File::Lock kind) { return kind == File::Lock::kShared ? F_RDLCK : F_WRLCK; }
+
+struct flock one_byte(short type, off_t offset) {
+  return {.l_type = type, .l_whence = SEEK_SET, .l_start = offset, .l_len = 1, .l_pid = 0};
+}
+
+}  // namespace
+
+void throw_errno(const std::string& what) {
+  const char* cause = std::strerror(errno);
+  throw std::runtime_error(what + ": " + cause);
+}
+
+// Calls here go straight to the kernel where libc's wrapper is a cancellation point or needs a new glibc.
+std::optional<FileFacts> facts_of(int descriptor) {
+  struct stat status {};
+  if (syscall(SYS_fstat, descriptor, &status) != 0) return std::nullopt;
+  return FileFacts{status.st_dev, status.st_ino, status.st_size, status.st_mode, status.st_uid};
+}
+
+File::~File() {
+  const int cause = errno;
+  if (descriptor_ >= 0) syscall(SYS_close, descriptor_);
+  errno = cause;
+}
+
+File File::try_open(const std::string& path, int flags, mode_t mode) {
+  // O_NONBLOCK: somebody else's file may be a pipe.
+  File file(
+      static_cast<int>(syscall(SYS_openat, AT_FDCWD, path.c_str(), flags | O_CLOEXEC | O_NONBLOCK, mode)));
+  if (!file || file.descriptor_ > STDERR_FILENO) return file;
+  return File(fcntl(file.descriptor_, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+}
+
+File File::open(const std::string& path, int flags, mode_t mode) {
+  File file = try_open(path, flags, mode);
+  if (!file) throw_errno("cannot open " + path);
+  return file;
+}
+
+bool File::read_at(off_t offset, void* buffer, size_t size) const {
+  return syscall(SYS_pread64, descriptor_, buffer, size, offset) == static_cast<long>(size);
+}
+
+std::string File::read_up_to(size_t most) const {
+  std::string content;
+  std::array<char, 4096> block{};
+  while (content.size() < most) {
+    const long count =
+        syscall(SYS_read, descriptor_, block.data(), std::min(block.size(), most - content.size()));
+    if (count < 0 && errno == EINTR) continue;
+    if (count <= 0) break;
+    content.append(block.data(), count);
+  }
+  return content;
+}
+
+bool File::try_lock_byte(off_t offset, Lock kind) const {
+  struct flock lock = one_byte(type_of(kind), offset);
+  if (fcntl(descriptor_, F_OFD_SETLK, &lock) == 0) return true;
+  if (errno != EAGAIN && errno != EACCES) throw_errno("cannot lock a file of the state folder");
+  return false;
+}
+
+void File::unlock_byte(off_t offset) const {
+  struct flock lock = one_byte(F_UNLCK, offset);
+  fcntl(descriptor_, F_OFD_SETLK, &lock);
+}
+
+bool File::would_block(off_t offset, Lock kind) const {
+  struct flock lock = one_byte(type_of(kind), offset);
+  return fcntl(descriptor_, F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
+}
+
+Mapping::Mapping(const File& file, size_t size)
+    : address_(mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file.descriptor(), 0)), size_(size) {
+  if (address_ == MAP_FAILED) throw_errno("cannot map the share's state");
+}
+
+Mapping::~Mapping() { munmap(address_, size_); }
+
+File create_file(const std::string& path, std::string_view content) {
+  File file = File::open(path, O_RDWR | O_CREAT | O_EXCL, 0644);
+  if (fchmod(file.descriptor(), 0644) != 0) throw_errno("cannot set the mode of " + path);
+  while (!content.empty()) {
+    const ssize_t count = write(file.descriptor(), content.data(), content.size());
+    if (count < 0) throw_errno("cannot write " + path);
+    content.remove_prefix(count);
+  }
+  return file;
+}
+
+std::vector<std::string> list_folder(const std::string& path) {
+  std::vector<std::string> paths;
+  const std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir(path.c_str()), closedir);
+  if (!folder) return paths;
+  while (const dirent* entry = readdir(folder.get())) {
+    if (entry->d_name[0] != '.') paths.push_back(path + "/" + entry->d_name);
+  }
+  return paths;
+}
+
+std::string parent_of(const std::string& path) { return path.substr(0, path.rfind('/')); }
+
+std::string name_of(const std::string& path) { return path.substr(path.rfind('/') + 1); }
+
+}  // namespace aliquot

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace aliquot {
+
+// Throws "WHAT: the text of errno".
+[[noreturn]] void throw_errno(const std::string& what);
+
+struct FileFacts {
+  dev_t device;
+  ino_t inode;
+  off_t size;
+  mode_t mode;
+  uid_t owner;
+
+  bool is_same_file(const FileFacts& other) const { return device == other.device && inode == other.inode; }
+};
+
+std::optional<FileFacts> facts_of(int descriptor);
+
+// An open descriptor, closed on exec, and never one of the three standard ones.
+class File {
+ public:
+  enum class Lock { kShared, kExclusive };
+
+  File() = default;
+  File(File&& other) noexcept : descriptor_(other.release()) {}
+  File& operator=(File other) noexcept {
+    std::swap(descriptor_, other.descriptor_);
+    return *this;
+  }
+  ~File();
+
+  static File open(const std::string& path, int flags, mode_t mode = 0);
+  // On failure the result is closed and errno holds the cause.
+  static File try_open(const std::string& path, int flags, mode_t mode = 0);
+
+  explicit operator bool() const { return descriptor_ >= 0; }
+  int descriptor() const { return descriptor_; }
+  int release() { return std::exchange(descriptor_, -1); }
+
+  // True if all of it could be read.
+  bool read_at(off_t offset, void* buffer, size_t size) const;
+  // Stops early at an error.
+  std::string read_up_to(size_t most) const;
+
+  // The kernel drops the lock when the last descriptor of this opening closes, however its process ends.
+  bool try_lock_byte(off_t offset, Lock kind = Lock::kExclusive) const;
+  void unlock_byte(off_t offset) const;
+  // Whether a lock of this kind would be refused. Only exclusive locks refuse a shared one, and those take
+  // the right to write the file.
+  bool would_block(off_t offset, Lock kind) const;
+
+ private:
+  explicit File(int descriptor) : descriptor_(descriptor) {}
+
+  int descriptor_ = -1;
+};
+
+// A shared, writable mapping of the start of a file.
+class Mapping {
+ public:
+  Mapping(const File& file, size_t size);
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+  ~Mapping();
+
+  void* address() const { return address_; }
+
+ private:
+  void* address_;
+  size_t size_;
+};
+
+// The file is readable by all, whatever the umask.
+File create_file(const std::string& path, std::string_view content);
+
+// Paths of the entries whose names do not start with a dot; none if the folder cannot be read.
+std::vector<std::string> list_folder(const std::string& path);
+
+std::string parent_of(const std::string& path);
+std::string name_of(const std::string& path);
+
+}  // namespace aliquot

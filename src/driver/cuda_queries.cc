@@ -1,0 +1,75 @@
+#include "driver/cuda_queries.h"
+
+namespace aliquot::driver {
+
+std::optional<std::string> uuid_of(CUdevice device) {
+  CUuuid uuid{};
+  if (real::cuDeviceGetUuid_v2(&uuid, device) != CUDA_SUCCESS &&
+      real::cuDeviceGetUuid(&uuid, device) != CUDA_SUCCESS) {
+    return std::nullopt;
+  }
+  std::string text = "GPU";
+  for (size_t index = 0; index < sizeof uuid.bytes; ++index) {
+    if (index == 0 || index == 4 || index == 6 || index == 8 || index == 10) text += '-';
+    const auto byte = static_cast<unsigned char>(uuid.bytes[index]);
+    for (const int digit : {byte >> 4, byte & 15}) text += "0123456789abcdef"[digit];
+  }
+  return text;
+}
+
+Bytes resident_threads(CUdevice device) {
+  int multiprocessors = 0, threads_each = 0;
+  real::cuDeviceGetAttribute(&multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
+  real::cuDeviceGetAttribute(&threads_each, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, device);
+  return Bytes{multiprocessors} * threads_each;
+}
+
+std::optional<Bytes> card_free(CUcontext context) {
+  const ScopedContext scope(context);
+  size_t free = 0, total = 0;
+  if (real::cuMemGetInfo_v2(&free, &total) != CUDA_SUCCESS) return std::nullopt;
+  return to_bytes(free);
+}
+
+Bytes card_size(CUdevice device) {
+  size_t total = 0;
+  return real::cuDeviceTotalMem_v2(&total, device) == CUDA_SUCCESS ? to_bytes(total) : 0;
+}
+
+std::optional<CUdevice> device_at(const CUmemLocation& location) {
+  // Newer than some headers that this builds with. The device is the id's first byte.
+  constexpr int kDeviceLocalityDomain = 6;
+  if (location.type == CU_MEM_LOCATION_TYPE_DEVICE) return location.id;
+  if (static_cast<int>(location.type) == kDeviceLocalityDomain) return location.id & 0xff;
+  return std::nullopt;
+}
+
+CUcontext current_context() {
+  CUcontext context = nullptr;
+  return real::cuCtxGetCurrent(&context) == CUDA_SUCCESS ? context : nullptr;
+}
+
+std::optional<CUdevice> device_of(CUcontext context) {
+  if (context == nullptr) return std::nullopt;
+  const ScopedContext scope(context);
+  CUdevice device = 0;
+  if (current_context() != context || real::cuCtxGetDevice(&device) != CUDA_SUCCESS) return std::nullopt;
+  return device;
+}
+
+bool is_primary_active(CUdevice device) {
+  unsigned flags = 0;
+  int active = 0;
+  return real::cuDevicePrimaryCtxGetState(device, &flags, &active) == CUDA_SUCCESS && active != 0;
+}
+
+ScopedContext::ScopedContext(CUcontext context)
+    : pushed_(context != nullptr && context != current_context() &&
+              real::cuCtxPushCurrent_v2(context) == CUDA_SUCCESS) {}
+
+ScopedContext::~ScopedContext() {
+  CUcontext popped = nullptr;
+  if (pushed_) real::cuCtxPopCurrent_v2(&popped);
+}
+
+}  // namespace aliquot::driver

@@ -1,0 +1,92 @@
+#include "driver/library.h"
+
+#include <cuda.h>
+#include <dlfcn.h>
+#include <nvml.h>
+
+#include <exception>
+#include <string_view>
+
+#include "base/log.h"
+#include "driver/locate.h"
+
+namespace aliquot::driver {
+namespace {
+
+// On both architectures the caller removes the arguments, so this stands in for any signature.
+template <int code>
+int fail() {
+  return code;
+}
+
+// Programs print these after the first failure, often without checking for null.
+CUresult name_cuda_error(CUresult error, const char** name) {
+  if (name == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  *name = error == CUDA_ERROR_NO_DEVICE ? "CUDA_ERROR_NO_DEVICE" : "CUDA_ERROR_UNKNOWN";
+  return CUDA_SUCCESS;
+}
+
+const char* name_nvml_error(nvmlReturn_t error) {
+  return error == NVML_ERROR_DRIVER_NOT_LOADED ? "Driver Not Loaded" : "Unknown Error";
+}
+
+template <class Signature>
+void* address_of(Signature* function) {
+  return reinterpret_cast<void*>(function);
+}
+
+void* cuda_stand_in(const char* name, bool library_loaded) {
+  if (std::string_view(name).starts_with("cuGetError")) return address_of(name_cuda_error);
+  return address_of(library_loaded ? fail<CUDA_ERROR_NOT_SUPPORTED> : fail<CUDA_ERROR_NO_DEVICE>);
+}
+
+void* nvml_stand_in(const char* name, bool library_loaded) {
+  if (std::string_view(name) == "nvmlErrorString") return address_of(name_nvml_error);
+  return address_of(library_loaded ? fail<NVML_ERROR_FUNCTION_NOT_FOUND>
+                                   : fail<NVML_ERROR_DRIVER_NOT_LOADED>);
+}
+
+void* load(const char* soname) try {
+  const std::optional<std::string> path = locate(soname);
+  if (!path) {
+    complain(explain_missing(soname));
+    return nullptr;
+  }
+  void* handle = dlopen(path->c_str(), RTLD_LAZY | RTLD_LOCAL);
+  if (handle == nullptr) complain(std::string("cannot load the NVIDIA driver: ") + dlerror());
+  return handle;
+} catch (const std::exception& error) {
+  complain(error.what());
+  return nullptr;
+}
+
+}  // namespace
+
+constinit Library cuda(kCudaSoname, cuda_stand_in);
+constinit Library nvml(kNvmlSoname, nvml_stand_in);
+
+void* Library::handle() {
+  if (handle_ == nullptr && !missing_) {
+    if (void* loaded = load(soname_)) {
+      handle_ = loaded;
+    } else {
+      missing_ = true;
+    }
+  }
+  return handle_;
+}
+
+void* Library::find(const char* name) {
+  void* library = handle();
+  if (library == nullptr) return nullptr;
+  void* address = dlsym(library, name);
+  if (address == nullptr) dlerror();  // Or the program's next dlerror() would report this lookup.
+  return address;
+}
+
+void* Library::resolve(const char* name) {
+  void* address = find(name);
+  return address != nullptr ? address : stand_in_(name, handle_ != nullptr);
+}
+
+}  // namespace aliquot::driver

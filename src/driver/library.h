@@ -1,0 +1,57 @@
+#pragma once
+
+#include <atomic>
+
+namespace aliquot::driver {
+
+// One of the driver's two libraries, loaded when a function of it is first wanted.
+// It takes no lock: loading twice is harmless, and the driver may call back into Aliquot while it loads.
+class Library {
+ public:
+  // Gives what is called in place of a function when it, or the whole library, is missing.
+  using StandIn = void* (*)(const char* name, bool library_loaded);
+
+  constexpr Library(const char* soname, StandIn stand_in) : soname_(soname), stand_in_(stand_in) {}
+
+  // Null if the driver lacks the function.
+  void* find(const char* name);
+
+  // Never null: a missing function returns the API's own error.
+  void* resolve(const char* name);
+
+ private:
+  void* handle();
+
+  const char* soname_;
+  StandIn stand_in_;
+  std::atomic<void*> handle_{};
+  std::atomic<bool> missing_{};
+};
+
+extern constinit Library cuda;
+extern constinit Library nvml;
+
+template <class Signature, Library& library>
+class Function;
+
+// A function of the real driver, with the type that NVIDIA's header gives it.
+template <class Result, class... Parameters, Library& library>
+class Function<Result(Parameters...), library> {
+ public:
+  constexpr explicit Function(const char* name) : name_(name) {}
+
+  Result operator()(Parameters... arguments) {
+    void* address = address_.load(std::memory_order_acquire);
+    if (address == nullptr) [[unlikely]] {
+      address = library.resolve(name_);
+      address_.store(address, std::memory_order_release);
+    }
+    return reinterpret_cast<Result (*)(Parameters...)>(address)(arguments...);
+  }
+
+ private:
+  const char* name_;
+  std::atomic<void*> address_{};
+};
+
+}  // namespace aliquot::driver

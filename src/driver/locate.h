@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace aliquot::driver {
+
+constexpr const char* kCudaSoname = "libcuda.so.1";
+constexpr const char* kNvmlSoname = "libnvidia-ml.so.1";
+
+// Makes locate() look in this folder alone. Call it before the first driver call.
+void use_folder(const std::string& folder);
+
+// The path of the library that the dynamic loader would choose if Aliquot were not there.
+std::optional<std::string> locate(const std::string& soname);
+
+// One line for the user on why locate() found nothing.
+std::string explain_missing(const std::string& soname);
+
+// The paths that the contents of ld.so.cache give for a name, best first.
+std::vector<std::string> paths_in_loader_cache(std::string_view cache, std::string_view soname);
+
+}  // namespace aliquot::driver

@@ -1,0 +1,62 @@
+#include "driver/nvml_queries.h"
+
+#include <array>
+
+namespace aliquot::driver {
+namespace {
+
+// The first version's record has one size in every driver, where early 535 drivers changed the later ones.
+nvmlReturn_t list_into(nvmlDevice_t card, ProcessKind kind, unsigned* count, nvmlProcessInfo_v1_t* records) {
+  switch (kind) {
+    case ProcessKind::kCompute:
+      return real::nvmlDeviceGetComputeRunningProcesses(card, count, records);
+    case ProcessKind::kGraphics:
+      return real::nvmlDeviceGetGraphicsRunningProcesses(card, count, records);
+    case ProcessKind::kMps:
+      return real::nvmlDeviceGetMPSComputeRunningProcesses(card, count, records);
+  }
+  return NVML_ERROR_INVALID_ARGUMENT;
+}
+
+}  // namespace
+
+nvmlDevice_t open_card(const std::string& uuid) {
+  nvmlDevice_t card = nullptr;
+  if (real::nvmlInit_v2() != NVML_SUCCESS) return nullptr;
+  return real::nvmlDeviceGetHandleByUUID(uuid.c_str(), &card) == NVML_SUCCESS ? card : nullptr;
+}
+
+std::optional<std::string> uuid_of(nvmlDevice_t card) {
+  std::array<char, NVML_DEVICE_UUID_V2_BUFFER_SIZE> uuid{};
+  if (real::nvmlDeviceGetUUID(card, uuid.data(), uuid.size()) != NVML_SUCCESS) return std::nullopt;
+  return uuid.data();
+}
+
+std::optional<CardMemory> memory_of(nvmlDevice_t card) {
+  nvmlMemory_t memory{};
+  if (card == nullptr || real::nvmlDeviceGetMemoryInfo(card, &memory) != NVML_SUCCESS) return std::nullopt;
+  return CardMemory{to_bytes(memory.total), to_bytes(memory.free)};
+}
+
+std::optional<std::vector<ListedProcess>> list_processes(nvmlDevice_t card, ProcessKind kind) {
+  if (card == nullptr) return std::nullopt;
+  std::vector<nvmlProcessInfo_v1_t> records;
+  unsigned count = 32;
+  nvmlReturn_t result = NVML_ERROR_INSUFFICIENT_SIZE;
+  for (int attempt = 0; attempt < 4 && result == NVML_ERROR_INSUFFICIENT_SIZE; ++attempt) {
+    count *= 2;  // Processes may start between two attempts.
+    records.resize(count);
+    result = list_into(card, kind, &count, records.data());
+  }
+  if (result != NVML_SUCCESS) return std::nullopt;
+  records.resize(std::min<size_t>(count, records.size()));
+
+  std::vector<ListedProcess> processes;
+  for (const nvmlProcessInfo_v1_t& record : records) {
+    processes.push_back({record.pid, std::nullopt});
+    if (to_bytes(record.usedGpuMemory) < kMostBytes) processes.back().held = to_bytes(record.usedGpuMemory);
+  }
+  return processes;
+}
+
+}  // namespace aliquot::driver

@@ -1,0 +1,36 @@
+#pragma once
+
+// What Aliquot asks NVML about a card.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/bytes.h"
+#include "generated/nvml_functions.h"
+
+namespace aliquot::driver {
+
+// Starts NVML if need be, and never shuts it down. Null if NVML or the GPU is missing.
+nvmlDevice_t open_card(const std::string& uuid);
+
+std::optional<std::string> uuid_of(nvmlDevice_t card);
+
+struct CardMemory {
+  Bytes total;
+  Bytes free;
+};
+
+// Nothing on a card that shares the host's memory.
+std::optional<CardMemory> memory_of(nvmlDevice_t card);
+
+enum class ProcessKind { kCompute, kGraphics, kMps };
+
+struct ListedProcess {
+  unsigned pid;
+  std::optional<Bytes> held;
+};
+
+std::optional<std::vector<ListedProcess>> list_processes(nvmlDevice_t card, ProcessKind kind);
+
+}  // namespace aliquot::driver
