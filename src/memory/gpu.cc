@@ -1,0 +1,120 @@
+#include "memory/gpu.h"
+
+namespace aliquot::memory {
+namespace {
+
+// A quota in percent is of the size that nvidia-smi shows.
+Bytes whole_card(CUdevice device, nvmlDevice_t card) {
+  const std::optional<driver::CardMemory> memory = driver::memory_of(card);
+  return memory ? memory->total : driver::card_size(device);
+}
+
+}  // namespace
+
+Gpu::Gpu(CUdevice device, const std::string& uuid, const Memberships& shares, Reclaim reclaim)
+    : Gpu(device, uuid, driver::open_card(uuid), shares, std::move(reclaim)) {}
+
+Gpu::Gpu(CUdevice device, const std::string& uuid, nvmlDevice_t card, const Memberships& shares,
+         Reclaim reclaim)
+    : device_(device),
+      uuid_(uuid),
+      resident_threads_(driver::resident_threads(device)),
+      book_(Charge(shares, uuid, whole_card(device, card))),
+      figure_(card),
+      reclaim_(std::move(reclaim)) {}
+
+std::optional<Book::Change> Gpu::reserve(Bytes size, Listing listing) {
+  if (auto change = book_.reserve(size, listing)) return change;
+  make_room();
+  return book_.reserve(size, listing);
+}
+
+bool Gpu::is_within_quota() {
+  if (book_.charge().left() < 0) make_room();
+  return book_.charge().left() >= 0;
+}
+
+void Gpu::make_room() {
+  const driver::RelaxedCapture relaxed;
+  reclaim_(*this);
+  reconcile_if_quick();
+  book_.charge().forget_the_dead();
+}
+
+Gpu::Measured Gpu::measure(CUcontext context, Bytes predicted, Bytes most_guessed, Call call) {
+  std::optional<Book::Change> change = reserve(predicted);
+  if (!change) return {CUDA_ERROR_OUT_OF_MEMORY};
+  const std::optional<Bytes> free_before = driver::card_free(context);
+  Measured measured{call()};
+  if (measured.result != CUDA_SUCCESS) return measured;
+  change->commit();
+  measured.size = predicted;
+
+  // The card's free memory is far quicker to read than the figure, and most such calls take nothing.
+  const std::optional<Bytes> free_after = driver::card_free(context);
+  const bool has_readings = free_before && free_after;
+  const Bytes excess = has_readings ? *free_before - *free_after - predicted : 0;
+  if (has_readings && excess == 0) return measured;
+  const std::optional<Bytes> growth = reconcile();
+  if (!growth) {
+    const Bytes guess = std::clamp<Bytes>(excess, 0, most_guessed);
+    book_.record(guess);
+    measured.size += guess;
+  }
+  measured.fits = (excess <= 0 && growth.value_or(0) <= 0) || is_within_quota();
+  return measured;
+}
+
+CUresult Gpu::measure_release(CUcontext context, Bytes size, Call call) {
+  Book::Change change = book_.begin_release(size);
+  const Bytes free_before = driver::card_free(context).value_or(0);
+  const CUresult result = call();
+  if (result != CUDA_SUCCESS) return result;
+  change.commit();
+  if (driver::card_free(context) != free_before + size) reconcile();
+  return result;
+}
+
+std::optional<Bytes> Gpu::reconcile() {
+  const Time start = Clock::now();
+  const std::optional<Bytes> growth = book_.reconcile([&] { return figure_.read(); });
+  const Time end = Clock::now();
+  // The lesser of two, so that being descheduled once does not pass for a slow NVML.
+  const Duration cost = std::min(end - start, last_reading_cost_.exchange(end - start));
+  nvml_is_slow_ = cost > 2ms;
+  reconcile_due_ = end + std::max<Duration>(20ms, 200 * cost);
+  return growth;
+}
+
+void Gpu::reconcile_if_quick() {
+  if (nvml_is_slow_) {
+    reconcile_if_due();
+  } else {
+    reconcile();
+  }
+}
+
+void Gpu::reconcile_if_due() {
+  const Time now = Clock::now();
+  Time due = reconcile_due_;
+  if (now >= due && reconcile_due_.compare_exchange_strong(due, now + 1s)) reconcile();
+}
+
+Gpu* Gpus::find(CUdevice device) {
+  if (device < 0 || device >= driver::kMostDevices) return nullptr;
+  if (Gpu* gpu = gpus_[device].peek()) return gpu;
+  const std::optional<std::string> uuid = driver::uuid_of(device);
+  if (!uuid) {
+    CUdevice valid = 0;
+    if (real::cuDeviceGet(&valid, device) != CUDA_SUCCESS) return nullptr;
+    throw std::runtime_error("the driver does not tell the UUID of device " + std::to_string(device));
+  }
+  return &gpus_[device].get([&] { return std::make_unique<Gpu>(device, *uuid, shares_, reclaim_); });
+}
+
+Gpu* Gpus::find(const CUmemLocation& location) {
+  const std::optional<CUdevice> device = driver::device_at(location);
+  return device ? find(*device) : nullptr;
+}
+
+}  // namespace aliquot::memory

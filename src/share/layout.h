@@ -1,0 +1,64 @@
+#pragma once
+
+// A share's state file, which its processes map and other shares read. Zero is the starting value of
+// every field but the version. A field may be added in spare space; any other change needs a new version.
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <string_view>
+
+#include "base/bytes.h"
+#include "base/clock.h"
+
+namespace aliquot::layout {
+
+constexpr std::string_view kVersion = "aliquot-state 1\n";
+constexpr size_t kMostProcesses = 1024;
+constexpr size_t kMostGpus = 16;
+
+// What one process does on one GPU. Only that process writes it.
+struct alignas(64) Usage {
+  std::atomic<Bytes> held;
+  std::atomic<Time> busy_at;        // when its work was last seen running; zero once it is seen idle
+  std::atomic<Time> running_since;  // when the oldest launch that is running began
+  std::atomic<Duration> launch_cost;
+  std::atomic<Time> load_at;
+  std::atomic<float> load;   // its recent fraction of the GPU's time, as of load_at
+  std::atomic<float> claim;  // how much of a time slice its queue would fill, from 0 to 1
+  std::atomic<std::uint32_t> has_context;
+};
+
+// What the whole share does on one GPU.
+struct Account {
+  alignas(64) std::atomic<std::uint64_t> held;  // bytes and a count of changes; see Ledger
+  alignas(64) std::atomic<Time> paid_until;     // see compute::Allowance
+  std::atomic<double> rate;  // the ceiling as a fraction, for the share's other GPUs to read
+  alignas(64) std::atomic<std::int64_t> position;  // launches so far; see compute::decide
+  alignas(64) std::array<Usage, kMostProcesses> usage;
+};
+
+struct Header {
+  std::array<char, kVersion.size()> version;
+  std::atomic<std::uint32_t> slots_used;  // no process has had a slot at or past this one
+  std::array<std::atomic<std::uint64_t>, kMostGpus> gpu_keys;  // whose each account is
+};
+
+// A process owns slot N while it holds a lock on byte N of the file.
+struct State {
+  Header header;
+  alignas(1024) std::array<std::atomic<std::int32_t>, kMostProcesses> pids;
+  std::array<Account, kMostGpus> accounts;
+};
+
+static_assert(std::atomic<Time>::is_always_lock_free && std::atomic<double>::is_always_lock_free);
+static_assert(sizeof(Usage) == 64 && sizeof(State) == 1056768, "the layout is a released format");
+
+// FNV-1a of a GPU's UUID, and never zero. One word can be claimed atomically, where the text could not.
+constexpr std::uint64_t gpu_key(std::string_view uuid) {
+  std::uint64_t hash = 0xcbf29ce484222325;
+  for (const char letter : uuid) hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001b3;
+  return hash | 1;
+}
+
+}  // namespace aliquot::layout

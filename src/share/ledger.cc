@@ -1,0 +1,59 @@
+#include "share/ledger.h"
+
+namespace aliquot {
+namespace {
+
+// The total's upper bits count its changes, so forget_the_dead() can tell that it stood still.
+constexpr std::uint64_t kOneChange = std::uint64_t{1} << 47;
+constexpr Bytes kMostTotal = kOneChange - 1;
+
+Bytes bytes_in(std::uint64_t word) { return static_cast<Bytes>(word % kOneChange); }
+
+std::uint64_t changed_to(std::uint64_t word, Bytes total) {
+  return (word / kOneChange + 1) * kOneChange + std::clamp<Bytes>(total, 0, kMostTotal);
+}
+
+}  // namespace
+
+Bytes Ledger::total() const { return bytes_in(account_->held); }
+
+bool Ledger::add_up_to(Bytes most, Bytes size) {
+  std::uint64_t word = account_->held;
+  if (bytes_in(word) + size > most) return false;
+  account_->usage[slot_].held += size;
+  while (!account_->held.compare_exchange_weak(word, changed_to(word, bytes_in(word) + size))) {
+    if (bytes_in(word) + size > most) {
+      account_->usage[slot_].held -= size;
+      return false;
+    }
+  }
+  return true;
+}
+
+bool Ledger::try_add(Bytes size) { return add_up_to(quota_, size); }
+
+void Ledger::add(Bytes size) { add_up_to(2 * kMostTotal, size); }
+
+void Ledger::subtract(Bytes size) {
+  std::uint64_t word = account_->held;
+  while (!account_->held.compare_exchange_weak(word, changed_to(word, bytes_in(word) - size))) {
+  }
+  account_->usage[slot_].held -= size;
+}
+
+void Ledger::forget_the_dead() {
+  for (size_t slot = 0; slot < state_->slots_used(); ++slot) {
+    if (slot != slot_ && account_->usage[slot].held != 0) state_->clear_if_dead(slot);
+  }
+  for (int attempt = 0; attempt < 1000; ++attempt) {
+    std::uint64_t word = account_->held;
+    Bytes entries = 0;
+    for (size_t slot = 0; slot < state_->slots_used(); ++slot) {
+      entries += std::clamp<Bytes>(account_->usage[slot].held, 0, kMostTotal);
+    }
+    if (entries >= bytes_in(word) || account_->held.compare_exchange_strong(word, changed_to(word, entries)))
+      return;
+  }
+}
+
+}  // namespace aliquot

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "share/state.h"
+
+namespace aliquot {
+
+// One process's entry in the count of what a share holds on one GPU. It takes no lock, so a process may
+// be stopped or killed at any instruction.
+//
+// A process raises its own entry before the share's total and lowers it afterwards. So the entries of the
+// living never add up to less than they hold, and lowering the total to that sum is always safe.
+class Ledger {
+ public:
+  Ledger(const SharedState& state, layout::Account& account, size_t slot, Bytes quota)
+      : state_(&state), account_(&account), slot_(slot), quota_(quota) {}
+
+  Bytes quota() const { return quota_; }
+
+  // Includes what dead processes held, until forget_the_dead().
+  Bytes total() const;
+
+  // False, with nothing changed, if the share would pass its quota.
+  bool try_add(Bytes size);
+
+  // For memory that is held already, whether or not it fits.
+  void add(Bytes size);
+  void subtract(Bytes size);
+
+  void forget_the_dead();
+
+ private:
+  bool add_up_to(Bytes most, Bytes size);
+
+  const SharedState* state_;
+  layout::Account* account_;
+  size_t slot_;
+  Bytes quota_;
+};
+
+}  // namespace aliquot

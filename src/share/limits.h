@@ -1,0 +1,37 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/text.h"
+#include "share/quantity.h"
+
+namespace aliquot {
+
+// A limit for all of a share's GPUs, with exceptions by UUID. An empty value is no limit.
+template <class T>
+struct PerGpu {
+  std::optional<T> all;
+  std::map<std::string, std::optional<T>> exceptions;
+
+  std::optional<T> on(const std::string& uuid) const {
+    const auto exception = exceptions.find(uuid);
+    return exception != exceptions.end() ? exception->second : all;
+  }
+
+  bool operator==(const PerGpu&) const = default;
+};
+
+struct Limits {
+  PerGpu<MemorySize> memory;
+  PerGpu<double> compute;         // percent
+  std::vector<std::string> gpus;  // UUIDs; empty means every GPU
+
+  bool allows(const std::string& uuid) const { return gpus.empty() || contains(gpus, uuid); }
+
+  bool operator==(const Limits&) const = default;
+};
+
+}  // namespace aliquot

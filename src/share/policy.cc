@@ -1,0 +1,80 @@
+#include "share/policy.h"
+
+#include <fcntl.h>
+
+#include <stdexcept>
+
+#include "base/file.h"
+
+namespace aliquot {
+namespace {
+
+constexpr std::string_view kFirstLine = "aliquot-policy 1";
+constexpr std::string_view kLastLine = "end";  // Shows that the file is whole.
+
+template <class T, class Format>
+std::string format_lines(const std::string& key, const PerGpu<T>& limit, Format format) {
+  std::string text;
+  if (limit.all) text += key + " " + format(*limit.all) + "\n";
+  for (const auto& [uuid, value] : limit.exceptions) {
+    text.append(key)
+        .append(" ")
+        .append(uuid)
+        .append(" ")
+        .append(value ? format(*value) : "none")
+        .append("\n");
+  }
+  return text;
+}
+
+template <class T, class Parse>
+void parse_limit(const std::vector<std::string>& words, PerGpu<T>& limit, Parse parse) {
+  std::optional<T>& value = words.size() == 2 ? limit.all : limit.exceptions[words[1]];
+  value = words.back() == "none" ? std::nullopt : std::optional(parse(words.back()));
+}
+
+void parse_line(const std::string& line, Limits& limits) {
+  const std::vector<std::string> words = split(line, " ");
+  const bool names_gpu = words.size() >= 2 && words[1].starts_with("GPU-");
+  const bool is_limit = words.size() == (names_gpu ? 3 : 2);
+  if (is_limit && words[0] == "memory") return parse_limit(words, limits.memory, parse_memory_size);
+  if (is_limit && words[0] == "compute") return parse_limit(words, limits.compute, parse_percent);
+  if (names_gpu && words.size() == 2 && words[0] == "gpu") return limits.gpus.push_back(words[1]);
+  throw std::runtime_error("this version of Aliquot does not understand the line '" + line.substr(0, 80) +
+                           "'");
+}
+
+}  // namespace
+
+std::string format_policy(const Limits& limits) {
+  std::string text = std::string(kFirstLine) + "\n";
+  for (const std::string& uuid : limits.gpus) text += "gpu " + uuid + "\n";
+  text += format_lines("memory", limits.memory, [](MemorySize size) { return to_string(size); });
+  text += format_lines("compute", limits.compute, format_percent);
+  return text.append(kLastLine).append("\n");
+}
+
+Limits parse_policy(std::string_view text) {
+  const std::vector<std::string> lines = split(text, "\r\n");
+  if (lines.empty() || lines.front() != kFirstLine) {
+    throw std::runtime_error("it does not start with '" + std::string(kFirstLine) + "'");
+  }
+  if (lines.back() != kLastLine) throw std::runtime_error("it is cut short");
+  Limits limits;
+  for (size_t index = 1; index + 1 < lines.size(); ++index) parse_line(lines[index], limits);
+  return limits;
+}
+
+std::string policy_path(const std::string& share_folder) { return share_folder + "/policy"; }
+
+Limits read_policy(const std::string& share_folder) {
+  const std::string path = policy_path(share_folder);
+  const std::string text = File::open(path, O_RDONLY).read_up_to(64 << 10);
+  try {
+    return parse_policy(text);
+  } catch (const std::runtime_error& error) {
+    throw std::runtime_error("cannot use " + path + ": " + error.what());
+  }
+}
+
+}  // namespace aliquot

@@ -1,0 +1,20 @@
+#pragma once
+
+// The file that holds a share's limits. docs/shares.md gives the format.
+
+#include <string>
+#include <string_view>
+
+#include "share/limits.h"
+
+namespace aliquot {
+
+std::string format_policy(const Limits& limits);
+
+// Throws for anything that it does not fully understand: a limit must not be lost by misreading.
+Limits parse_policy(std::string_view text);
+
+std::string policy_path(const std::string& share_folder);
+Limits read_policy(const std::string& share_folder);
+
+}  // namespace aliquot

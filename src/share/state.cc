@@ -1,0 +1,101 @@
+#include "share/state.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <stdexcept>
+
+namespace aliquot {
+namespace {
+
+File open_checked(const std::string& path) {
+  File file = File::open(path, O_RDWR);
+  const std::optional<FileFacts> facts = facts_of(file.descriptor());
+  if (file.read_up_to(layout::kVersion.size()) != layout::kVersion || !facts ||
+      facts->size != sizeof(layout::State)) {
+    throw std::runtime_error(path + " is damaged, or was written by another version of Aliquot");
+  }
+  return file;
+}
+
+}  // namespace
+
+void SharedState::create(const std::string& share_folder) {
+  const std::string path = path_in(share_folder);
+  const File file = create_file(path, layout::kVersion);
+  // With holes in the file, a full disk would kill the job with SIGBUS at some later write.
+  errno = posix_fallocate(file.descriptor(), 0, sizeof(layout::State));
+  if (errno != 0) throw_errno("cannot make room for " + path);
+}
+
+SharedState::SharedState(const std::string& share_folder)
+    : path_(path_in(share_folder)), file_(open_checked(path_)), mapping_(file_, sizeof(layout::State)) {}
+
+size_t SharedState::take_slot() {
+  slot_lock_ = File::open(path_, O_RDWR);
+  for (std::uint32_t slot = 0; slot < layout::kMostProcesses; ++slot) {
+    if (!slot_lock_.try_lock_byte(slot)) continue;
+    clear(slot);
+    state().pids[slot] = getpid();
+    std::uint32_t used = state().header.slots_used;
+    while (used <= slot && !state().header.slots_used.compare_exchange_weak(used, slot + 1)) {
+    }
+    return slot;
+  }
+  throw std::runtime_error("a share holds at most " + std::to_string(layout::kMostProcesses) +
+                           " CUDA processes");
+}
+
+void SharedState::clear(size_t slot) const {
+  for (size_t index = 0; index < layout::kMostGpus && state().header.gpu_keys[index] != 0; ++index) {
+    layout::Usage& usage = state().accounts[index].usage[slot];
+    usage.held = 0;
+    usage.busy_at = Time{};
+    usage.load = 0;
+    usage.has_context = 0;
+  }
+}
+
+void SharedState::clear_if_dead(size_t slot) const {
+  if (is_alive(slot)) return;
+  // Holding the slot keeps a newcomer from taking it meanwhile. The path may name a newer share by now.
+  const File opening = File::try_open("/proc/self/fd/" + std::to_string(file_.descriptor()), O_RDWR);
+  const File& lock = opening ? opening : file_;
+  if (!lock.try_lock_byte(static_cast<off_t>(slot))) return;
+  clear(slot);
+  lock.unlock_byte(static_cast<off_t>(slot));
+}
+
+size_t SharedState::slots_used() const {
+  return std::min<size_t>(state().header.slots_used, layout::kMostProcesses);
+}
+
+layout::Account& SharedState::account_for(const std::string& uuid) {
+  const std::uint64_t key = layout::gpu_key(uuid);
+  for (size_t index = 0; index < layout::kMostGpus; ++index) {
+    std::uint64_t found = 0;
+    if (state().header.gpu_keys[index].compare_exchange_strong(found, key) || found == key) {
+      return state().accounts[index];
+    }
+  }
+  throw std::runtime_error("a share uses at most " + std::to_string(layout::kMostGpus) + " GPUs");
+}
+
+const layout::Account* SharedState::find_account(const std::string& uuid) const {
+  const std::uint64_t key = layout::gpu_key(uuid);
+  for (size_t index = 0; index < layout::kMostGpus; ++index) {
+    if (state().header.gpu_keys[index] == key) return &state().accounts[index];
+  }
+  return nullptr;
+}
+
+std::vector<const layout::Account*> SharedState::accounts() const {
+  std::vector<const layout::Account*> opened;
+  for (size_t index = 0; index < layout::kMostGpus && state().header.gpu_keys[index] != 0; ++index) {
+    opened.push_back(&state().accounts[index]);
+  }
+  return opened;
+}
+
+}  // namespace aliquot

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/file.h"
+#include "share/layout.h"
+
+namespace aliquot {
+
+// A share's state file, mapped.
+class SharedState {
+ public:
+  static std::string path_in(const std::string& share_folder) { return share_folder + "/state"; }
+  static void create(const std::string& share_folder);
+
+  explicit SharedState(const std::string& share_folder);
+
+  // Makes this process a member until it ends or leaves.
+  size_t take_slot();
+  void leave() { slot_lock_ = {}; }
+
+  size_t slots_used() const;
+  bool is_alive(size_t slot) const {
+    return file_.would_block(static_cast<off_t>(slot), File::Lock::kShared);
+  }
+  void clear_if_dead(size_t slot) const;
+  int pid_of(size_t slot) const { return state().pids[slot]; }
+
+  // Opens an account for the GPU if the share has none yet.
+  layout::Account& account_for(const std::string& uuid);
+  const layout::Account* find_account(const std::string& uuid) const;
+  std::vector<const layout::Account*> accounts() const;
+
+ private:
+  layout::State& state() const { return *static_cast<layout::State*>(mapping_.address()); }
+  void clear(size_t slot) const;
+
+  std::string path_;
+  File file_;
+  Mapping mapping_;
+  // An opening of its own: a mapping keeps its opening alive, and with it a lock, in a forked child.
+  File slot_lock_;
+};
+
+}  // namespace aliquot

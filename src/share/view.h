@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/bytes.h"
+
+namespace aliquot {
+
+// One GPU as a share sees it.
+struct ShareView {
+  struct Process {
+    unsigned pid;
+    Bytes held;
+    double load;  // a fraction of the GPU's time
+    bool has_context;
+  };
+
+  bool allowed = true;
+  std::optional<Bytes> quota;
+  Bytes quota_left = kMostBytes;
+  Bytes held = 0;
+  double load = 0;
+  std::vector<Process> processes;
+};
+
+// Of nested shares, outermost first, the use is the innermost's and each limit is the tightest.
+// It joins nothing, and throws if a share cannot be read.
+ShareView view_shares(const std::vector<std::string>& folders, const std::string& uuid, Bytes card_size);
+
+}  // namespace aliquot
