@@ -1,0 +1,127 @@
+#include "compute/decision.h"
+
+#include <algorithm>
+
+namespace aliquot::compute {
+namespace {
+
+// The debt that queued work is allowed to leave behind.
+constexpr Duration kPlannedDebt = 2ms;
+// Bounds the harm when launches turn out far longer than recent ones.
+constexpr double kMostQueued = 128;
+
+// Debt is noticed at a sample. Stopping at that very moment would charge each burst half a sample too much.
+constexpr Duration kGrace = 375us;
+
+constexpr Duration kOverdraft = 20ms;
+constexpr Duration kDeepestOverdraft = 100ms;
+constexpr Duration kFollowFor = 5s;
+constexpr std::int64_t kLongestLead = 1024;  // A stream queues no more, so a further lead is no collective.
+
+constexpr Duration kRescueAfter = 250ms;
+constexpr Duration kRescueFromWaitAfter = 5ms;
+
+Duration time_to_earn(Duration amount, double rate) { return scaled(std::max(amount, Duration{}), 1 / rate); }
+
+// Ranks lose a little at each start, so they rest longer and start less often.
+Duration balance_to_resume(double rate, bool is_following) {
+  return is_following ? 15ms : std::min<Duration>(4ms, scaled(20ms, rate));
+}
+
+bool is_stalled(const GpuActivity& gpu, Time now) {
+  return gpu.running_since &&
+         now - *gpu.running_since >= std::clamp<Duration>(3 * gpu.launch_cost, 2ms, 50ms);
+}
+
+// Ranks with long kernels go deep into debt together, so the overdraft counts from the other's balance.
+bool can_afford_to_help(const GpuActivity& here, const GpuActivity& other) {
+  return here.balance > std::max(std::min(other.balance, Duration{}) - kOverdraft, -kDeepestOverdraft);
+}
+
+bool follows(const Situation& situation) {
+  return std::ranges::any_of(situation.other_gpus, [&](const GpuActivity& other) {
+    const std::int64_t lead = other.position - situation.here.position;
+    return lead > 0 && lead <= kLongestLead && can_afford_to_help(situation.here, other);
+  });
+}
+
+std::optional<Decision> aid(const Situation& situation, Habits& habits) {
+  if (situation.stream_head_since) return std::nullopt;
+  for (const GpuActivity& other : situation.other_gpus) {
+    if (!is_stalled(other, situation.now) || !can_afford_to_help(situation.here, other)) continue;
+    habits.follow_until = situation.now + kFollowFor;
+    return Decision{.position = other.position - 1};
+  }
+  if (is_stalled(situation.here, situation.now) && situation.here.balance > -kOverdraft) return Decision{};
+  return std::nullopt;
+}
+
+// A stall cannot be told from a long kernel. Waiting out the rest that is owed keeps long kernels to their
+// ceiling. A launch in a stream that is free waits less, since it may be what a persistent kernel needs.
+Duration patience(const Situation& situation, const Hold& hold, Time stall) {
+  const Duration stalled_before = hold.watching_since - stall;
+  if (!situation.here.running_since) return std::max(kRescueFromWaitAfter, stalled_before);
+  if (situation.stream_head_since && *situation.stream_head_since <= hold.watching_since) {
+    return std::max({kRescueAfter, hold.rest_owed, stalled_before});
+  }
+  return std::max(kRescueAfter, std::min(hold.rest_owed, 2 * situation.longest_launch));
+}
+
+bool rescues(const Situation& situation, Hold& hold, Habits& habits) {
+  std::optional<Time> stall = situation.here.running_since;
+  // With nothing running, debt is paid by waiting, but a queue behind a wait does not shrink.
+  if (!stall && situation.stream_is_waiting && situation.here.balance >= Duration{})
+    stall = situation.stream_head_since;
+  if (!stall) return false;
+
+  const bool is_same_stall = *stall == habits.rescued_stall;
+  if (is_same_stall && habits.rescues_left > 0) {
+    --habits.rescues_left;
+    return true;
+  }
+  if (const Time start = std::max(*stall, *hold.since); start != hold.watching_since) {
+    hold.watching_since = start;
+    hold.rest_owed = time_to_earn(-situation.here.balance, situation.rate);
+  }
+  if (situation.now - hold.watching_since < patience(situation, hold, *stall)) return false;
+  habits.rescued_stall = *stall;
+  habits.rescue_batch = is_same_stall ? std::min<std::int64_t>(2 * habits.rescue_batch, 1 << 30) : 1;
+  habits.rescues_left = habits.rescue_batch - 1;
+  return true;
+}
+
+}  // namespace
+
+std::int64_t queue_room(double rate, Duration balance, Duration launch_cost) {
+  if (balance < Duration{}) return 0;
+  // The share goes on earning while its queue runs, so a high ceiling needs hardly any bound.
+  const double affordable =
+      std::chrono::duration<double>(balance + kPlannedDebt) / std::max<Duration>(launch_cost, 1us);
+  return static_cast<std::int64_t>(std::min(affordable, kMostQueued) / std::max(1 - rate, 1e-6));
+}
+
+Decision decide(const Situation& situation, Hold& hold, Habits& habits) {
+  const Time now = situation.now;
+  const bool is_following = now < habits.follow_until;
+  Duration balance = situation.here.balance;
+  if (!hold.since && now - situation.debt_noticed < kGrace) balance = std::max(balance, Duration{});
+  if (balance < Duration{} && now >= hold.rest_until) {
+    hold.rest_until =
+        now + time_to_earn(balance_to_resume(situation.rate, is_following) - balance, situation.rate);
+  }
+  const bool is_resting = now < hold.rest_until;
+  const bool has_room = !situation.stream_head_since ||
+                        situation.queued < queue_room(situation.rate, balance, situation.launch_cost);
+  if (!is_resting && has_room) return {};
+
+  hold.since = hold.since.value_or(now);
+  if (is_following && follows(situation)) return {};
+  if (const std::optional<Decision> aiding = aid(situation, habits)) return *aiding;
+  if (rescues(situation, hold, habits)) return {};
+
+  if (is_following) return {.wait = 100us, .position = {}};
+  if (is_resting) return {.wait = std::min<Duration>(hold.rest_until - now, 1ms), .position = {}};
+  return {.wait = std::clamp<Duration>((now - *situation.stream_head_since) / 8, 100us, 1ms), .position = {}};
+}
+
+}  // namespace aliquot::compute

@@ -1,0 +1,130 @@
+#include "compute/lane.h"
+
+#include <utility>
+
+namespace aliquot::compute {
+
+bool Lane::try_reassign(Key key) {
+  const std::unique_lock marking(marking_, std::try_to_lock);
+  if (!marking || first_ != end_ || (context_ != nullptr && context_ != key.context)) return false;
+  context_ = key.context;
+  stream_id_ = key.stream_id;
+  return true;
+}
+
+CUevent Lane::spare_event() {
+  if (unused_event_ != nullptr) return std::exchange(unused_event_, nullptr);
+  if (reused_ < first_.load(std::memory_order_acquire)) return at(reused_++).event;
+  // An event must belong to its stream's context.
+  const driver::ScopedContext scope(context_);
+  CUevent event = nullptr;
+  return real::cuEventCreate(&event, CU_EVENT_DISABLE_TIMING) == CUDA_SUCCESS ? event : nullptr;
+}
+
+void Lane::count(Mark& mark, Entry entry) {
+  if (entry == Entry::kWork) {
+    ++work_marked_;
+    ++tally_.submitted;
+  }
+  mark.work_so_far = work_marked_;
+}
+
+Lane::Marked Lane::mark(Key key, CUstream stream, Entry entry) {
+  const std::scoped_lock marking(marking_);
+  if (!serves(key)) return Marked::kLaneReassigned;
+  const std::uint64_t end = end_.load(std::memory_order_relaxed);
+  if (end - first_.load(std::memory_order_acquire) == kCapacity) [[unlikely]] {
+    const std::scoped_lock polling(polling_);
+    const driver::RelaxedCapture relaxed;
+    advance();
+    if (end - first_ == kCapacity) return merge_into_last(stream, entry);
+  }
+  CUevent event = spare_event();
+  if (event == nullptr || real::cuEventRecord(event, stream) != CUDA_SUCCESS) [[unlikely]] {
+    unused_event_ = event;
+    return Marked::kDriverFailed;
+  }
+  at(end) = {event, Clock::now(), 0, entry};
+  count(at(end), entry);
+  end_.store(end + 1, std::memory_order_release);
+  return Marked::kDone;
+}
+
+Lane::Marked Lane::merge_into_last(CUstream stream, Entry entry) {
+  Mark& last = at(end_ - 1);
+  if (real::cuEventRecord(last.event, stream) != CUDA_SUCCESS) return Marked::kDriverFailed;
+  if (entry == Entry::kWork) last.entry = entry;
+  count(last, entry);
+  return Marked::kDone;
+}
+
+// Any other error means that the context has failed, and runs nothing more.
+bool Lane::is_finished(std::uint64_t index) {
+  return real::cuEventQuery(at(index).event) != CUDA_ERROR_NOT_READY;
+}
+
+void Lane::finish_up_to(std::uint64_t end, Time now) {
+  if (const std::optional<Head> done = head(); done && done->entry == Entry::kWork) {
+    tally_.longest_launch = std::max(tally_.longest_launch.load(), now - done->since);
+  }
+  const std::int64_t work = at(end - 1).work_so_far;
+  tally_.finished += work - std::exchange(work_finished_, work);
+  first_.store(end, std::memory_order_release);
+}
+
+void Lane::advance() {
+  const std::uint64_t first = first_, end = end_.load(std::memory_order_acquire);
+  if (first == end || suspensions_ > 0) return;
+  std::uint64_t low = first, high = end;  // Marks before low are finished; the one at high is not.
+  for (std::uint64_t probe = first; low < high; probe = probe == first ? end - 1 : (low + high) / 2) {
+    if (is_finished(probe)) {
+      low = probe + 1;
+    } else {
+      high = probe;
+    }
+  }
+  if (low == first && head_since_.load() != Time{}) return;
+
+  const Time now = Clock::now();
+  if (low > first) finish_up_to(low, now);
+  if (low < end) {
+    head_entry_ = at(low).entry;
+    head_submitted_ = at(low).submitted;
+  }
+  head_since_ = low == end ? Time{} : low == first ? at(low).submitted : now;
+}
+
+std::optional<Lane::Head> Lane::poll() {
+  if (first_ != end_) {
+    if (const std::unique_lock polling(polling_, std::try_to_lock); polling) advance();
+  }
+  return head();
+}
+
+std::optional<Lane::Head> Lane::head() const {
+  const Time since = head_since_;
+  if (since == Time{}) return std::nullopt;
+  return Head{head_entry_, head_submitted_, since};
+}
+
+void Lane::suspend() {
+  const std::scoped_lock polling(polling_);
+  const driver::RelaxedCapture relaxed;
+  advance();
+  ++suspensions_;
+}
+
+void Lane::resume(bool context_ended) {
+  std::unique_lock marking(marking_, std::defer_lock);
+  if (context_ended) marking.lock();
+  const std::scoped_lock polling(polling_);
+  --suspensions_;
+  if (!context_ended) return;
+  if (first_ != end_) finish_up_to(end_, Clock::now());
+  head_since_ = Time{};
+  reused_ = end_;
+  unused_event_ = nullptr;
+  context_ = nullptr;
+}
+
+}  // namespace aliquot::compute

@@ -1,0 +1,68 @@
+#include "compute/meter.h"
+
+#include <algorithm>
+
+namespace aliquot::compute {
+namespace {
+
+constexpr Duration kTimeSlice = 2ms;
+
+// An older claim is from a process that has been stopped or killed.
+constexpr Duration kFreshFor = 10ms;
+
+// After this long, a launch may be stuck on something other than the GPU.
+constexpr Duration kLongLaunch = 100ms;
+
+// A longer gap between samples means that this process was stopped, and its queue ran dry meanwhile.
+constexpr Duration kLongestGap = 100ms;
+
+// A poll this slow waited for a driver call that was itself waiting for the GPU.
+constexpr Duration kBlockedPoll = 1ms;
+
+bool is_long(const Claim& claim) { return claim.busy_at - claim.running_since > kLongLaunch; }
+
+}  // namespace
+
+float claim_weight(std::int64_t queued, Duration launch_cost) {
+  const std::chrono::duration<float> backlog = launch_cost * std::max<std::int64_t>(queued, 1);
+  return std::clamp(backlog / kTimeSlice, 0.01F, 1.0F);
+}
+
+double part_of_gpu(const Claim& own, std::span<const Claim> others) {
+  double all = own.weight;
+  for (const Claim& other : others) {
+    const bool is_fresh = other.busy_at > own.busy_at - kFreshFor && other.busy_at < own.busy_at + kFreshFor;
+    if (!is_fresh || other.running_since < Time{} || !(other.weight > 0)) continue;
+    // Sharing the charge with a neighbour that is merely stuck would lift this process's ceiling.
+    if (!is_long(other) || is_long(own)) all += std::min(other.weight, 1.0F);
+  }
+  return own.weight / all;
+}
+
+Duration Meter::add(const Sample& sample, double part) {
+  const Duration gap = sample.ended - last_ended_, polling = sample.ended - sample.began;
+  Duration busy{};
+  if (sample.running_since) {
+    busy = *sample.running_since <= last_ended_ ? gap : std::min(gap, std::max(kLongestGap, polling));
+  } else if (was_busy_ && polling > kBlockedPoll) {
+    busy = polling;
+  }
+  busy = scaled(std::max(busy, Duration{}), part);
+  last_ended_ = sample.ended;
+  was_busy_ = sample.running_since.has_value();
+
+  recent_time_ += busy;
+  recent_launches_ += static_cast<double>(sample.finished - finished_);
+  finished_ = sample.finished;
+  if (recent_launches_ > 1024 || (recent_time_ > 16ms && recent_launches_ > 4)) {
+    recent_time_ /= 2;
+    recent_launches_ /= 2;
+  }
+  return busy;
+}
+
+Duration Meter::launch_cost() const {
+  return scaled(recent_time_ + 500us, 1 / std::max(recent_launches_, 0.5));
+}
+
+}  // namespace aliquot::compute

@@ -1,0 +1,56 @@
+#pragma once
+
+// Turns samples of "is my work pending?" into GPU time. Nothing here reads a clock or calls the driver.
+
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "base/clock.h"
+
+namespace aliquot::compute {
+
+// A launch is pending for about this long before it runs, when it finds the GPU idle.
+constexpr Duration kLaunchLatency = 4us;
+
+// A process's statement that it has work on the GPU.
+struct Claim {
+  Time busy_at;
+  Time running_since;
+  float weight;
+};
+
+// The driver gives each process with work a time slice in turn, and a short queue ends its slice early.
+float claim_weight(std::int64_t queued, Duration launch_cost);
+
+// The part of the GPU's time that went to a claim while the others were made.
+double part_of_gpu(const Claim& own, std::span<const Claim> others);
+
+class Meter {
+ public:
+  struct Sample {
+    Time began;
+    Time ended;
+    std::optional<Time> running_since;  // nothing if no work was running
+    std::int64_t finished;              // launches so far
+  };
+
+  // Starts the next interval, after a time without samples.
+  void restart(Time from) { last_ended_ = from; }
+  Time interval_start() const { return last_ended_; }
+
+  // The GPU time to charge for the interval that a sample ends.
+  Duration add(const Sample& sample, double part);
+
+  // The recent GPU time of a launch. It starts high, so that nothing runs far ahead before it is measured.
+  Duration launch_cost() const;
+
+ private:
+  Time last_ended_;
+  bool was_busy_ = false;
+  std::int64_t finished_ = 0;
+  Duration recent_time_{};
+  double recent_launches_ = 0;
+};
+
+}  // namespace aliquot::compute

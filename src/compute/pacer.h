@@ -1,0 +1,59 @@
+#pragma once
+
+#include "compute/lane.h"
+#include "compute/neighbours.h"
+#include "compute/seat.h"
+
+namespace aliquot::compute {
+
+// Measures this process's time on one GPU, and holds its launches to the ceiling there.
+class Pacer {
+ public:
+  Pacer(const Memberships& shares, const std::string& uuid);
+
+  bool has_ceiling() const { return has_ceiling_; }
+
+  // The caller keeps two threads from assigning lanes at once.
+  Lane& lane_for(Lane::Key key);
+  Lane* lanes() const { return lanes_; }
+
+  // Returns when a launch may go, or when `exiting` is set.
+  void admit(Lane& lane, const std::atomic<bool>& exiting) {
+    if (has_ceiling_ && tally_.queued() >= room_.load(std::memory_order_relaxed)) wait(lane, exiting);
+    for (Seat& seat : seats_) seat.count_launch();
+  }
+
+  // For a launch whose event could not be recorded: it must not read as idle.
+  void assume_busy();
+
+  // The sampling thread's side.
+  bool has_work() const;
+  std::int64_t submitted() const { return tally_.submitted; }
+  void start_sampling(Time from);
+  void sample();
+  void stop_sampling();
+
+ private:
+  void wait(Lane& lane, const std::atomic<bool>& exiting);
+  Situation observe(Lane& lane);
+  Seat& tightest_seat(Time now);
+  std::int64_t room_at(Time now);
+  std::optional<Time> poll_running_since();
+
+  std::vector<Seat> seats_;
+  bool has_ceiling_ = false;
+  Tally tally_;
+  std::atomic<Lane*> lanes_{};
+  std::atomic<std::int64_t> room_{};  // launches below this many queued go without a closer look
+  std::atomic<Duration> launch_cost_;
+  std::atomic<Time> debt_noticed_{};
+  std::atomic<Time> assumed_busy_until_{};
+
+  std::mutex habits_mutex_;
+  Habits habits_;
+
+  Meter meter_;
+  Neighbours neighbours_;
+};
+
+}  // namespace aliquot::compute

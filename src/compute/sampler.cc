@@ -1,0 +1,116 @@
+#include "compute/sampler.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <csignal>
+#include <cstdlib>
+
+#include "base/log.h"
+
+namespace aliquot::compute {
+namespace {
+
+// A wake-up costs about 10 us of CPU. Without a ceiling the samples only feed the utilisation figure.
+constexpr Duration kMeanInterval = 500us;
+constexpr Duration kMeanIntervalWithoutCeiling = 1ms;
+
+constexpr Duration kSleepAfterIdle = 20ms;
+
+constinit std::atomic<Sampler*> started{};
+
+}  // namespace
+
+void Sampler::start() {
+  if (owner_ != 0) return;
+  random_ = static_cast<std::uint64_t>(Clock::now().time_since_epoch().count());
+  const auto body = [](void* self) -> void* {
+    static_cast<Sampler*>(self)->run();
+    return nullptr;
+  };
+  // The thread inherits this mask, so it never takes a signal that is meant for the program.
+  sigset_t all{}, before{};
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  pthread_t thread{};
+  const int error = pthread_create(&thread, nullptr, body, this);
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  errno = error;
+  if (error != 0) throw_errno("cannot start the thread that measures GPU time");
+  pthread_setname_np(thread, "aliquot");
+  pthread_detach(thread);
+  owner_ = getpid();
+  if (started.exchange(this) == nullptr) std::atexit(stop_at_exit);
+}
+
+void Sampler::stop_at_exit() {
+  Sampler& sampler = *started;
+  if (sampler.owner_ != getpid()) return;  // A forked child has no such thread.
+  sampler.exiting_ = true;
+  sampler.wake_now();
+  // Bounded, because the thread may be waiting for a driver call that another thread never leaves.
+  for (const Time end = Clock::now() + 1s; !sampler.stopped_ && Clock::now() < end;) sleep_for(100us);
+}
+
+void Sampler::wake_now() {
+  if (asleep_.exchange(0) != 0) wake_sleepers(asleep_);
+}
+
+// Random, so that samples cannot fall into step with a periodic program.
+Duration Sampler::next_interval() {
+  Duration mean = kMeanIntervalWithoutCeiling;
+  for_each_pacer([&](const Pacer& pacer) { mean = pacer.has_ceiling() ? kMeanInterval : mean; });
+  random_ = random_ * 6364136223846793005 + 1442695040888963407;
+  return scaled(mean, 0.25 + 1.5 * static_cast<double>(random_ >> 40) / (1 << 24));
+}
+
+void Sampler::sample_until_idle() {
+  // As if it had been sampling all along, so that the first interval is charged like any other.
+  Duration interval = next_interval();
+  const Duration already_past = std::min(interval, next_interval()) / 2;
+  for_each_pacer([&](Pacer& pacer) { pacer.start_sampling(Clock::now() - already_past); });
+  interval -= already_past;
+
+  std::int64_t submitted = 0;
+  for (Time last_work = Clock::now(); Clock::now() - last_work < kSleepAfterIdle;
+       interval = next_interval()) {
+    sleep_for(interval);
+    if (exiting_) return;
+    const std::int64_t submitted_before = std::exchange(submitted, 0);
+    for_each_pacer([&](Pacer& pacer) {
+      pacer.sample();
+      submitted += pacer.submitted();
+      if (pacer.has_work()) last_work = Clock::now();
+    });
+    if (submitted != submitted_before) last_work = Clock::now();
+  }
+}
+
+void Sampler::sleep_until_work() {
+  // A launch counts its work and then reads asleep_; this does the reverse, so one sees the other.
+  asleep_ = 1;
+  bool has_work = false;
+  for_each_pacer([&](Pacer& pacer) {
+    pacer.stop_sampling();
+    has_work = has_work || pacer.has_work();
+  });
+  if (has_work || exiting_) asleep_ = 0;
+  sleep_while(asleep_, 1);
+}
+
+void Sampler::run() {
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  real::cuThreadExchangeStreamCaptureMode(&mode);
+  while (!exiting_) {
+    try {
+      sample_until_idle();
+      sleep_until_work();
+    } catch (const std::exception& error) {
+      complain(error.what());
+    }
+  }
+  stopped_ = true;
+}
+
+}  // namespace aliquot::compute

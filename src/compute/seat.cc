@@ -1,0 +1,55 @@
+#include "compute/seat.h"
+
+#include "share/load.h"
+
+namespace aliquot::compute {
+
+Seat::Seat(Membership& share, const std::string& uuid)
+    : state_(share.state), account_(share.state.account_for(uuid)), usage_(account_.usage[share.slot]) {
+  const double rate = share.limits.compute.on(uuid).value_or(100) / 100;
+  account_.rate = rate;
+  if (rate < 1) allowance_.emplace(account_.paid_until, rate);
+}
+
+void Seat::publish(const std::optional<Claim>& claim, Duration launch_cost) {
+  if (claim) {
+    usage_.running_since = claim->running_since;
+    usage_.claim = claim->weight;
+    usage_.launch_cost = launch_cost;
+  }
+  usage_.busy_at = claim ? claim->busy_at : Time{};
+}
+
+void Seat::charge(Duration busy, Time since, Time now) {
+  if (allowance_) allowance_->spend(busy, since);
+  add_load(usage_, busy, now);
+}
+
+GpuActivity Seat::activity_of(const layout::Account& account, Time now) const {
+  // Long enough for a sampler that is short of CPU, and short enough to forget a killed process.
+  constexpr Duration kFreshFor = 100ms;
+  GpuActivity activity;
+  activity.balance = Allowance::balance(account.paid_until, account.rate, now);
+  activity.position = account.position;
+  for (size_t slot = 0; slot < state_.slots_used(); ++slot) {
+    const layout::Usage& usage = account.usage[slot];
+    const Time since = usage.running_since;
+    if (usage.busy_at.load() > now - kFreshFor && since < activity.running_since.value_or(Time::max())) {
+      activity.running_since = since;
+      activity.launch_cost = usage.launch_cost;
+    }
+  }
+  return activity;
+}
+
+void Seat::describe(Situation& situation) const {
+  situation.rate = allowance_->rate();
+  situation.here = activity_of(account_, situation.now);
+  situation.here.balance = allowance_->balance(situation.now);
+  for (const layout::Account* other : state_.accounts()) {
+    if (other != &account_ && other->rate > 0)
+      situation.other_gpus.push_back(activity_of(*other, situation.now));
+  }
+}
+
+}  // namespace aliquot::compute
