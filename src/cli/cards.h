@@ -1,0 +1,48 @@
+#pragma once
+
+// The machine's GPUs, as nvidia-smi lists them.
+
+#include <string>
+#include <vector>
+
+#include "driver/nvml_queries.h"
+
+namespace aliquot {
+
+struct Card {
+  unsigned index = 0;
+  std::string uuid;
+  std::string model;
+  std::optional<driver::CardMemory> memory;
+  bool is_in_mig_mode = false;
+  nvmlDevice_t handle = nullptr;
+};
+
+using Cards = std::vector<Card>;
+
+// Keeps NVML started while it lives. Throws, with the cause, if there is no driver or no GPU.
+class Machine {
+ public:
+  Machine();
+  Machine(const Machine&) = delete;
+  Machine& operator=(const Machine&) = delete;
+  ~Machine() { real::nvmlShutdown(); }
+
+  const Cards& cards() const { return cards_; }
+
+  // Those that CUDA_VISIBLE_DEVICES leaves to the caller, in its order.
+  Cards visible_cards() const;
+
+ private:
+  Cards cards_;
+};
+
+// By index, UUID or the start of a UUID. Throws if that is not exactly one of them.
+const Card& find_card(const Cards& cards, const std::string& name);
+
+std::vector<std::string> uuids_of(const Cards& cards);
+
+// Keeps this process to those of its CPUs that are nearest to any of the cards.
+void bind_cpus_to(const Cards& cards);
+
+}  // namespace aliquot

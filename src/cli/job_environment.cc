@@ -1,0 +1,42 @@
+#include "cli/job_environment.h"
+
+#include <cstdlib>
+
+#include "base/environment.h"
+#include "base/text.h"
+#include "cli/report.h"
+
+namespace aliquot {
+namespace {
+
+void put_first(const char* name, const std::string& entries) {
+  const std::string old = variable(name);
+  if (old != entries && !old.starts_with(entries + ":"))
+    setenv(name, (old.empty() ? entries : entries + ":" + old).c_str(), 1);
+}
+
+}  // namespace
+
+void enter_shares(const std::vector<std::string>& share_folders, const std::filesystem::path& libraries) {
+  if (libraries.string().find_first_of(" :;$") != std::string::npos) {
+    refuse(
+        "the dynamic loader cannot preload from {}, whose path has a space, ':', ';' or '$'; move Aliquot, "
+        "or set {} "
+        "to a folder that programs can run from",
+        libraries.string(), kStateDirVariable);
+  }
+  setenv(kShareVariable, join(share_folders, ":").c_str(), 1);
+
+  // Preloading catches programs whose RPATH leads to the driver. The library path catches those that clear
+  // LD_PRELOAD or load into a namespace of their own.
+  std::vector<std::string> files;
+  for (const char* name : {"libcuda.so.1", "libnvidia-ml.so.1", "libcuda.so", "libnvidia-ml.so"})
+    files.push_back(libraries / name);
+  put_first("LD_PRELOAD", join(files, ":"));
+  put_first("LD_LIBRARY_PATH", libraries);
+
+  // A program built with AddressSanitizer otherwise refuses to start after any preloaded library.
+  put_first("ASAN_OPTIONS", "verify_asan_link_order=0");
+}
+
+}  // namespace aliquot

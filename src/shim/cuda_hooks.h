@@ -1,0 +1,25 @@
+#pragma once
+
+// The hooks that concern both limits. Those that concern one are named directly in the annotations.
+
+#include "shim/tenant.h"
+
+namespace aliquot::shim {
+
+inline CUresult launch_kernel(Tenant& tenant, CUfunction function, CUstream handle, Call call) {
+  const std::optional<driver::Stream> stream = driver::running_stream(handle);
+  if (!stream) return call();
+  return tenant.ceiling.run(*stream,
+                            [&] { return tenant.quota.kernels.launch(stream->context, function, call); });
+}
+
+CUresult launch_on_devices(Tenant& tenant, const CUDA_LAUNCH_PARAMS* launches, unsigned count, Call call);
+CUresult launch_graph(Tenant& tenant, CUgraphExec graph, CUstream handle, Call call);
+
+CUresult destroy_context(Tenant& tenant, CUcontext context, Call call);
+CUresult detach_context(Tenant& tenant, CUcontext context, Call call);
+CUresult destroy_green_context(Tenant& tenant, CUgreenCtx green, Call call);
+CUresult release_primary(Tenant& tenant, CUdevice device, Call call);
+CUresult reset_primary(Tenant& tenant, CUdevice device, Call call);
+
+}  // namespace aliquot::shim

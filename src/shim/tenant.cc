@@ -1,0 +1,39 @@
+#include "shim/tenant.h"
+
+#include <pthread.h>
+
+#include "base/log.h"
+
+namespace aliquot::shim {
+namespace {
+
+// The child must not keep its parent's charges alive. The rest is left as it is, since threads that the
+// child does not have may hold its locks.
+void leave_in_child() {
+  if (Tenant* parent = current_tenant.abandon()) {
+    for (const auto& share : parent->shares) share->state.leave();
+  }
+}
+
+}  // namespace
+
+constinit Lazy<Tenant> current_tenant;
+
+Tenant* join() {
+  if (starting_environment().shares.empty()) return nullptr;
+  static constinit std::atomic<bool> watching_forks{};
+  if (!watching_forks.exchange(true)) pthread_atfork(nullptr, nullptr, leave_in_child);
+  return &current_tenant.get([] { return std::make_unique<Tenant>(); });
+}
+
+CUresult report(const std::exception& error) {
+  if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) return CUDA_ERROR_OUT_OF_MEMORY;
+  try {
+    complain(std::string("cannot enforce the share's limits, so CUDA calls fail: ") + error.what());
+  } catch (const std::bad_alloc&) {
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  }
+  return CUDA_ERROR_NOT_PERMITTED;
+}
+
+}  // namespace aliquot::shim

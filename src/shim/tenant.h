@@ -1,0 +1,42 @@
+#pragma once
+
+#include <exception>
+
+#include "base/environment.h"
+#include "compute/ceiling.h"
+#include "compute/copies.h"
+#include "memory/quota.h"
+
+namespace aliquot::shim {
+
+// This process as a member of its shares. It joins at its first CUDA call, and a forked child joins anew.
+struct Tenant {
+  Memberships shares = join_enclosing_shares();
+  memory::Quota quota{shares};
+  compute::Ceiling ceiling{shares};
+};
+
+extern constinit Lazy<Tenant> current_tenant;
+
+// Null outside any share. Throws if a share cannot be joined.
+Tenant* join();
+
+// Tells the user of a failure of Aliquot's own, and returns the program's error code for it.
+CUresult report(const std::exception& error);
+
+// Runs a hook inside a share, and the plain call outside. If the hook fails before it reaches the driver,
+// so does the call: a limit is never dropped quietly.
+template <class Driver, class Hook>
+CUresult intercept(const Driver& driver, const Hook& hook) {
+  std::optional<CUresult> answer;
+  try {
+    Tenant* tenant = current_tenant.peek();
+    if (tenant == nullptr && (tenant = join()) == nullptr) return driver();
+    return hook(*tenant, [&] { return answer.emplace(driver()); });
+  } catch (const std::exception& error) {
+    const CUresult failure = report(error);
+    return answer.value_or(failure);
+  }
+}
+
+}  // namespace aliquot::shim

@@ -1,0 +1,15 @@
+# The unit tests, in one program. The end-to-end tests beside them are run by pytest.
+
+find_package(GTest REQUIRED)
+add_subdirectory(elf)
+
+file(GLOB unit_sources CONFIGURE_DEPENDS */*_test.cc)
+add_executable(unit_tests ${unit_sources})
+target_include_directories(unit_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_definitions(unit_tests PRIVATE ALIQUOT_BUILD_DIR="${PROJECT_BINARY_DIR}")
+target_compile_options(unit_tests PRIVATE -O0)
+target_link_libraries(unit_tests PRIVATE aliquot_cli aliquot_compute aliquot_memory GTest::gmock GTest::gtest_main)
+add_dependencies(unit_tests classification elf_fixtures)
+
+include(GoogleTest)
+gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST)

@@ -1,0 +1,74 @@
+#include "compute/meter.h"
+
+#include <gtest/gtest.h>
+
+#include <vector>
+
+#include "share/load.h"
+
+namespace aliquot::compute {
+namespace {
+
+constexpr Time kStart = Time{} + 1000s;
+
+Meter started() {
+  Meter meter;
+  meter.restart(kStart);
+  return meter;
+}
+
+double part_beside(const Claim& other) { return part_of_gpu({kStart, kStart - 1ms, 1}, std::vector{other}); }
+
+TEST(Meter, ChargesAnIntervalOnlyIfItsSampleIsBusy) {
+  Meter meter = started();
+  EXPECT_EQ(meter.add({kStart + 1ms, kStart + 1ms, kStart, 0}, 1), 1ms);
+  EXPECT_EQ(meter.add({kStart + 3ms, kStart + 3ms, std::nullopt, 1}, 1), 0ms);
+  EXPECT_EQ(meter.add({kStart + 7ms, kStart + 7ms, kStart + 6ms, 1}, 0.5), 2ms);
+}
+
+TEST(Meter, DoesNotChargeAStoppedProcessForTheTimeItWasStopped) {
+  Meter meter = started();
+  EXPECT_LE(meter.add({kStart + 1h, kStart + 1h, kStart + 1h, 5}, 1), 100ms);
+}
+
+TEST(Meter, ChargesAPollThatWaitedForTheGpu) {
+  Meter meter = started();
+  meter.add({kStart + 1ms, kStart + 1ms, kStart, 0}, 1);
+  EXPECT_EQ(meter.add({kStart + 2ms, kStart + 52ms, std::nullopt, 1}, 1), 50ms);
+}
+
+TEST(Meter, LearnsTheCostOfALaunch) {
+  Meter meter = started();
+  EXPECT_GE(meter.launch_cost(), 1ms);
+  for (int sample = 1; sample <= 200; ++sample) {
+    const Time now = kStart + sample * 500us;
+    meter.add({now, now, now, sample * 10}, 1);
+  }
+  EXPECT_NEAR(meter.launch_cost() / 1us, 50, 5);
+}
+
+TEST(Claims, TwoFullQueuesSplitTheTime) { EXPECT_DOUBLE_EQ(part_beside({kStart, kStart - 1ms, 1}), 0.5); }
+
+TEST(Claims, ANeighbourWithOneTinyKernelTakesLittleOfTheCharge) {
+  EXPECT_GT(part_beside({kStart, kStart - 1ms, claim_weight(1, 20us)}), 0.98);
+}
+
+TEST(Claims, StaleStuckOrGarbledClaimsDoNotLiftTheCeiling) {
+  EXPECT_EQ(part_beside({kStart - 1s, kStart - 1s, 1}), 1);
+  EXPECT_EQ(part_beside({kStart, kStart - 1s, 1}), 1);
+  EXPECT_EQ(part_beside({kStart + 1h, kStart + 1h, 1}), 1);
+  EXPECT_EQ(part_beside({kStart, Time::min(), 1}), 1);
+  EXPECT_EQ(part_beside({kStart, kStart, std::numeric_limits<float>::quiet_NaN()}), 1);
+  EXPECT_EQ(part_beside({kStart, kStart, 1e30F}), 0.5);
+}
+
+TEST(Load, SettlesAtTheBusyFractionAndFadesAfterwards) {
+  layout::Usage usage{};
+  Time now = kStart;
+  for (int sample = 0; sample < 1000; ++sample) add_load(usage, 500us, now += 2ms);
+  EXPECT_NEAR(load_of(usage, now), 0.25, 0.005);
+  EXPECT_LT(load_of(usage, now + 2s), 0.001);
+}
+
+}  // namespace
+}  // namespace aliquot::compute

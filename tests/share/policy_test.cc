@@ -1,0 +1,52 @@
+#include "share/policy.h"
+
+#include <gmock/gmock.h>
+
+namespace aliquot {
+namespace {
+
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+// Released: every later version must read this.
+constexpr std::string_view kVersion1 =
+    "aliquot-policy 1\n"
+    "gpu GPU-a\n"
+    "gpu GPU-b\n"
+    "memory 8GiB\n"
+    "memory GPU-b 25%\n"
+    "compute 12.5%\n"
+    "compute GPU-a none\n"
+    "end\n";
+
+TEST(Policy, ReadsTheFirstFormat) {
+  const Limits limits = parse_policy(kVersion1);
+  EXPECT_EQ(limits.memory.on("GPU-a"), (MemorySize{.bytes = 8ULL << 30}));
+  EXPECT_EQ(limits.memory.on("GPU-b"), (MemorySize{.percent = 25}));
+  EXPECT_EQ(limits.compute.on("GPU-a"), std::nullopt);
+  EXPECT_EQ(limits.compute.on("GPU-b"), 12.5);
+  EXPECT_TRUE(limits.allows("GPU-b"));
+  EXPECT_FALSE(limits.allows("GPU-c"));
+}
+
+TEST(Policy, WritesWhatItRead) { EXPECT_EQ(format_policy(parse_policy(kVersion1)), kVersion1); }
+
+TEST(Policy, NoLimitsMeansEveryGpu) { EXPECT_TRUE(parse_policy(format_policy({})).allows("GPU-c")); }
+
+TEST(Policy, NoShortenedFileIsTakenForAPolicy) {
+  for (size_t length = 0; length + 1 < kVersion1.size(); ++length) {
+    EXPECT_THROW(parse_policy(kVersion1.substr(0, length)), std::runtime_error) << length;
+  }
+}
+
+TEST(Policy, ALineThatIsNotUnderstoodIsAnError) {
+  for (const std::string line : {"quota 1GiB", "memory", "memory GPU-a", "memory 1 GiB", "gpu 0", " "}) {
+    EXPECT_THAT([&] { parse_policy("aliquot-policy 1\n" + line + "\nend\n"); },
+                ThrowsMessage<std::runtime_error>(HasSubstr("'" + line + "'")));
+  }
+  EXPECT_THROW(parse_policy("aliquot-policy 2\nend\n"), std::runtime_error);
+  EXPECT_THROW(parse_policy("aliquot-policy 1\nmemory 0\nend\n"), std::runtime_error);
+}
+
+}  // namespace
+}  // namespace aliquot
