@@ -70,3 +70,9 @@ def jobs():
 @pytest.fixture
 def sim(build_dir, state_dir):
     return Simulator(build_dir, state_dir)
+
+
+@pytest.fixture(scope="session")
+def share(aliquot):
+    """share("--memory", "1GiB") is the prefix that runs a command in such a share of the simulated GPUs."""
+    return lambda *flags: [str(aliquot), "run", "--simulate", *map(str, flags), "--"]
