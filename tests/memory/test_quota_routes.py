@@ -205,6 +205,16 @@ def test_a_library_that_does_not_fit_stays_charged_and_stops_further_first_uses(
     assert worker.room() == ROOM
 
 
+@pytest.mark.parametrize("fault", NVML_FAULTS)
+def test_libraries_overshoot_by_one_at_most_whatever_nvml_reports(jobs, share, sim, fault):
+    Worker(jobs, env=sim.env())
+    worker = Worker(jobs, share("--memory", QUOTA), NVML_FAULTS[fault])
+    libraries = [worker.library(ptx.with_global(400 * MIB)) for _ in range(8)]
+    codes = [code_of(worker.run, first_use, library, "launch") for library in libraries]
+    assert sim.held(worker.pid) <= QUOTA + 400 * MIB
+    assert codes == [0] * 3 + [cu.OUT_OF_MEMORY] * 5
+
+
 def test_green_contexts_are_charged(worker, sim):
     worker.alloc(ROOM - 42 * MIB)
     assert [code_of(worker.run, green_context) for _ in range(12)] == [0] * 10 + [cu.OUT_OF_MEMORY] * 2

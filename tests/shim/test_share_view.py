@@ -129,9 +129,9 @@ def bad_queries():
         ("nvmlDeviceGetComputeRunningProcesses_v3", None, count, None),
         ("nvmlDeviceGetProcessUtilization", None, None, count, 0),
     ]
-    for name in "MemoryInfo MemoryInfo_v2 UtilizationRates ComputeRunningProcesses_v3".split():
+    for name in ["MemoryInfo", "MemoryInfo_v2", "UtilizationRates", "ComputeRunningProcesses_v3"]:
         calls.append((f"nvmlDeviceGet{name}", card, None, None))
-    for name in "ProcessUtilization ProcessesUtilizationInfo RunningProcessDetailList".split():
+    for name in ["ProcessUtilization", "ProcessesUtilizationInfo", "RunningProcessDetailList"]:
         calls.append((f"nvmlDeviceGet{name}", card, None, None, 0))
     codes = [nvml.raw(*call) for call in calls]
     nvml.nvmlShutdown()
