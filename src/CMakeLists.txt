@@ -10,6 +10,9 @@ function(add_layer name)
   target_link_libraries(aliquot_${name} PUBLIC ${layer_USES})
 endfunction()
 
+# Fortified calls would tie the in-process libraries to the build machine's glibc.
+add_compile_options(-U_FORTIFY_SOURCE)
+
 add_layer(base)
 add_layer(driver USES base)
 add_layer(elf USES base)
@@ -18,8 +21,7 @@ add_layer(memory USES driver share)
 add_layer(compute USES driver share)
 add_layer(cli USES driver elf share EXCEPT ${CMAKE_CURRENT_SOURCE_DIR}/cli/main.cc)
 
-find_package(Threads REQUIRED)
-target_link_libraries(aliquot_driver PUBLIC nvidia_headers Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(aliquot_driver PUBLIC nvidia_headers)
 add_dependencies(aliquot_driver driver_layer)
 
 # Both are used as headers only, so the program needs neither at run time.
@@ -32,6 +34,9 @@ foreach(header CLI/App.hpp fmt/core.h)
   endif()
 endforeach()
 target_compile_definitions(aliquot_elf PUBLIC FMT_HEADER_ONLY)
+
+find_package(Threads REQUIRED)
+target_link_libraries(aliquot_cli PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 add_executable(aliquot cli/main.cc)
 target_compile_definitions(aliquot PRIVATE ALIQUOT_VERSION="${PROJECT_VERSION}")

@@ -55,6 +55,7 @@ Placement place(const RunFlags& flags, const std::string& program, const StateFo
       check_agreement(flags.limits, limits_from(flags.limits, all, cards), *share, all);
       return {std::move(*share), cards};
     }
+    if (flags.name) state.check_not_orphaned(*flags.name);
     std::vector<Share> others = state.running_shares();
     // The new share's memory comes out of these shares' quotas.
     std::erase_if(others,
@@ -69,9 +70,9 @@ Placement place(const RunFlags& flags, const std::string& program, const StateFo
   }
 }
 
-// The job keeps the lease, under a number that shell redirections will not replace.
-void pass_on(const File& lease) {
-  if (fcntl(lease.descriptor(), F_DUPFD, 200) < 0 && fcntl(lease.descriptor(), F_SETFD, 0) < 0) {
+// The job keeps the lock, under a number that shell redirections will not replace.
+void pass_on(const File& lock) {
+  if (fcntl(lock.descriptor(), F_DUPFD, 200) < 0 && fcntl(lock.descriptor(), F_DUPFD, 10) < 0) {
     throw_errno("cannot pass the share's lease to the job");
   }
 }
@@ -83,6 +84,7 @@ void prepare(const RunFlags& flags, const std::string& program) {
     driver::use_folder(variable(kDriverDirVariable));
   }
   const StateFolder state;
+  if (!variable(kStateDirVariable).empty()) setenv(kStateDirVariable, state.root().c_str(), 1);
   const Machine machine;
   const std::filesystem::path libraries =
       libraries_for_driver(library_folder(), driver::locate(driver::kCudaSoname).value(),
@@ -103,6 +105,7 @@ void prepare(const RunFlags& flags, const std::string& program) {
     setenv("CUDA_VISIBLE_DEVICES", join(uuids_of(cards), ",").c_str(), 1);
   if (flags.bind_cpus) bind_cpus_to(cards);
   pass_on(share.lease);
+  pass_on(state.guard_from_cleaner());
 }
 
 // The job replaces this process, so its signals, terminal and exit status need no passing on.

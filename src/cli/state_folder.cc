@@ -1,6 +1,7 @@
 #include "cli/state_folder.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -106,6 +107,20 @@ StateFolder::StateFolder() {
 }
 
 fs::path StateFolder::scratch_path() const { return own_ / (std::string(kScratchPrefix) + random_word(16)); }
+
+File StateFolder::guard_from_cleaner() const {
+  File folder = File::open(own_, O_RDONLY | O_DIRECTORY);
+  flock(folder.descriptor(), LOCK_SH | LOCK_NB);
+  return folder;
+}
+
+void StateFolder::check_not_orphaned(const std::string& name) const {
+  // In this order, because a share exists before any environment names it.
+  if (shares_in_environments().contains(own_ / name) && !fs::exists(own_ / name)) {
+    refuse("the share '{}' is still running, but {} was removed; end its processes, or use another name",
+           name, (own_ / name).string());
+  }
+}
 
 void StateFolder::collect() const {
   std::vector<std::pair<fs::path, File>> unleased;

@@ -27,6 +27,11 @@ class StateFolder {
 
   std::filesystem::path library_cache() const { return own_ / ".libraries"; }
 
+  const std::filesystem::path& root() const { return root_; }
+
+  // While this is open, systemd's cleaner of temporary files leaves the user's folder alone.
+  File guard_from_cleaner() const;
+
   // Removes this user's shares that have ended.
   void collect() const;
 
@@ -35,6 +40,8 @@ class StateFolder {
 
   // Joins this user's share of that name. Nothing if there is none.
   std::optional<Share> join(const std::string& name) const;
+  // Throws if the share's files are gone while it runs: a new one of that name would be a second quota.
+  void check_not_orphaned(const std::string& name) const;
   // Nothing if the name has just been taken.
   std::optional<Share> create(const std::string& name, const Limits& limits) const;
 

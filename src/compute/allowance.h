@@ -12,7 +12,7 @@ namespace aliquot::compute {
 class Allowance {
  public:
   // What an idle share can save up, and so the most by which it can run ahead of its ceiling.
-  static constexpr Duration kMostSaved = 20ms;
+  static constexpr Duration kMostSaved = 15ms;
 
   Allowance(std::atomic<Time>& paid_until, double rate) : paid_until_(&paid_until), rate_(rate) {}
 

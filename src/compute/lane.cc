@@ -6,7 +6,8 @@ namespace aliquot::compute {
 
 bool Lane::try_reassign(Key key) {
   const std::unique_lock marking(marking_, std::try_to_lock);
-  if (!marking || first_ != end_ || (context_ != nullptr && context_ != key.context)) return false;
+  if (!marking || first_ != end_ || has_tail() || (context_ != nullptr && context_ != key.context))
+    return false;
   context_ = key.context;
   stream_id_ = key.stream_id;
   return true;
@@ -21,23 +22,45 @@ CUevent Lane::spare_event() {
   return real::cuEventCreate(&event, CU_EVENT_DISABLE_TIMING) == CUDA_SUCCESS ? event : nullptr;
 }
 
-void Lane::count(Mark& mark, Entry entry) {
-  if (entry == Entry::kWork) {
-    ++work_marked_;
-    ++tally_.submitted;
+bool Lane::try_add_to_tail(CUstream stream, Time mark_all_from) {
+  constexpr Duration kBurstGap = 20us;
+  constexpr std::int64_t kLongestTail = 15;
+  const Time now = Clock::now();
+  const Time previous = last_launch_.load(std::memory_order_relaxed);
+  last_launch_.store(now, std::memory_order_relaxed);
+  // Another thread cannot query a per-thread stream.
+  if (now >= mark_all_from || now - previous > kBurstGap || launches_ - work_marked_ >= kLongestTail ||
+      stream == CU_STREAM_PER_THREAD || is_any_capture_open()) {
+    return false;
   }
-  mark.work_so_far = work_marked_;
+  tail_stream_.store(stream, std::memory_order_relaxed);
+  ++launches_;
+  return true;
 }
 
-Lane::Marked Lane::mark(Key key, CUstream stream, Entry entry) {
+void Lane::count(Mark& mark, std::int64_t work) {
+  mark.work_so_far = work;
+  tally_.submitted += work - work_marked_;
+  work_marked_.store(work, std::memory_order_relaxed);
+}
+
+Lane::Marked Lane::mark(Key key, CUstream stream, Entry entry, int launches) {
   const std::scoped_lock marking(marking_);
   if (!serves(key)) return Marked::kLaneReassigned;
+  // A launch with a mark of its own is never part of the tail, even for a moment.
+  const std::int64_t work = launches_ + launches;
+  const Marked marked = record(stream, entry, work);
+  if (marked == Marked::kDone) launches_ += launches;
+  return marked;
+}
+
+Lane::Marked Lane::record(CUstream stream, Entry entry, std::int64_t work) {
   const std::uint64_t end = end_.load(std::memory_order_relaxed);
   if (end - first_.load(std::memory_order_acquire) == kCapacity) [[unlikely]] {
     const std::scoped_lock polling(polling_);
     const driver::RelaxedCapture relaxed;
     advance();
-    if (end - first_ == kCapacity) return merge_into_last(stream, entry);
+    if (end - first_ == kCapacity) return merge_into_last(stream, entry, work);
   }
   CUevent event = spare_event();
   if (event == nullptr || real::cuEventRecord(event, stream) != CUDA_SUCCESS) [[unlikely]] {
@@ -45,16 +68,16 @@ Lane::Marked Lane::mark(Key key, CUstream stream, Entry entry) {
     return Marked::kDriverFailed;
   }
   at(end) = {event, Clock::now(), 0, entry};
-  count(at(end), entry);
+  count(at(end), work);
   end_.store(end + 1, std::memory_order_release);
   return Marked::kDone;
 }
 
-Lane::Marked Lane::merge_into_last(CUstream stream, Entry entry) {
+Lane::Marked Lane::merge_into_last(CUstream stream, Entry entry, std::int64_t work) {
   Mark& last = at(end_ - 1);
   if (real::cuEventRecord(last.event, stream) != CUDA_SUCCESS) return Marked::kDriverFailed;
   if (entry == Entry::kWork) last.entry = entry;
-  count(last, entry);
+  count(last, work);
   return Marked::kDone;
 }
 
@@ -69,6 +92,7 @@ void Lane::finish_up_to(std::uint64_t end, Time now) {
   }
   const std::int64_t work = at(end - 1).work_so_far;
   tally_.finished += work - std::exchange(work_finished_, work);
+  last_finish_ = now;
   first_.store(end, std::memory_order_release);
 }
 
@@ -101,6 +125,29 @@ std::optional<Lane::Head> Lane::poll() {
   return head();
 }
 
+std::optional<Lane::Head> Lane::poll_tail() {
+  if (!has_tail()) return std::nullopt;
+  const std::unique_lock polling(polling_, std::try_to_lock);
+  if (!polling || !has_tail()) return std::nullopt;
+  const std::int64_t launches = launches_;
+  const Time submitted = last_launch_;
+  if (suspensions_ == 0 && !is_any_capture_open()) {
+    // The legacy stream's handle means nothing without its context.
+    const driver::ScopedContext scope(context_);
+    CUstream stream = tail_stream_;
+    if (driver::is_running(stream) && real::cuStreamQuery(stream) == CUDA_ERROR_NOT_READY) {
+      return Head{Entry::kWork, submitted, std::max(submitted, last_finish_)};
+    }
+  }
+  tail_ended_at_ = launches;
+  return std::nullopt;
+}
+
+void Lane::drop_tail() {
+  const std::scoped_lock polling(polling_);
+  tail_ended_at_ = launches_.load();
+}
+
 std::optional<Lane::Head> Lane::head() const {
   const Time since = head_since_;
   if (since == Time{}) return std::nullopt;
@@ -122,6 +169,7 @@ void Lane::resume(bool context_ended) {
   if (!context_ended) return;
   if (first_ != end_) finish_up_to(end_, Clock::now());
   head_since_ = Time{};
+  tail_ended_at_ = launches_.load();
   reused_ = end_;
   unused_event_ = nullptr;
   context_ = nullptr;

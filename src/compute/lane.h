@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "base/clock.h"
+#include "compute/captures.h"
 #include "driver/cuda_queries.h"
 
 namespace aliquot::compute {
@@ -24,7 +25,11 @@ struct Tally {
   std::int64_t queued() const { return submitted - finished; }
 };
 
-// Follows one stream's progress, by an untimed event recorded after each entry.
+// Follows one stream's progress, by marks: untimed events recorded after its entries.
+//
+// A mark costs up to 8% of a launch, so in a burst of short kernels most launches have none. The next mark
+// covers them. Until then they are the lane's tail, which is followed by querying the stream itself.
+//
 // A lane is never freed. It is reassigned once it is empty, and emptied when its context ends.
 class Lane {
  public:
@@ -50,11 +55,18 @@ class Lane {
   bool serves(Key key) const { return context_ == key.context && stream_id_ == key.stream_id; }
   bool try_reassign(Key key);
 
-  // Call it after submitting the entry.
-  Marked mark(Key key, CUstream stream, Entry entry);
+  // Call one of these after submitting an entry. A mark covers the tail and `launches` more.
+  bool try_add_to_tail(CUstream stream, Time mark_all_from);
+  Marked mark(Key key, CUstream stream, Entry entry, int launches);
+
+  bool has_tail() const { return launches_ > std::max(work_marked_.load(), tail_ended_at_.load()); }
+  // Once this returns, the stream is not queried again until there is a new tail.
+  void drop_tail();
 
   // Asks the driver what has finished. The thread must be in relaxed capture mode.
   std::optional<Head> poll();
+  // Likewise, for a lane without a head.
+  std::optional<Head> poll_tail();
   // What the last poll found.
   std::optional<Head> head() const;
 
@@ -79,8 +91,9 @@ class Lane {
   void advance();
   void finish_up_to(std::uint64_t end, Time now);
   CUevent spare_event();
-  Marked merge_into_last(CUstream stream, Entry entry);
-  void count(Mark& mark, Entry entry);
+  Marked record(CUstream stream, Entry entry, std::int64_t work);
+  Marked merge_into_last(CUstream stream, Entry entry, std::int64_t work);
+  void count(Mark& mark, std::int64_t work);
 
   Pacer& pacer_;
   Tally& tally_;
@@ -91,16 +104,22 @@ class Lane {
   // Launching threads hold the first mutex and pollers the second, so neither waits for the other.
   std::array<Mark, kCapacity> marks_{};
 
+  std::atomic<std::int64_t> launches_{};
+  std::atomic<Time> last_launch_{};
+  std::atomic<CUstream> tail_stream_{};
+
   std::mutex marking_;
   std::atomic<std::uint64_t> end_{};
   std::uint64_t reused_ = 0;
-  std::int64_t work_marked_ = 0;
+  std::atomic<std::int64_t> work_marked_{};
   CUevent unused_event_ = nullptr;
 
   std::mutex polling_;
   std::atomic<std::uint64_t> first_{};
   std::int64_t work_finished_ = 0;
   int suspensions_ = 0;
+  std::atomic<std::int64_t> tail_ended_at_{};  // in launches
+  Time last_finish_;
   std::atomic<Entry> head_entry_{};
   std::atomic<Time> head_submitted_{};
   std::atomic<Time> head_since_{};  // zero without a head

@@ -7,6 +7,7 @@ namespace {
 constexpr int kLanesToKeep = 64;
 
 constexpr Duration kAssumedLaunch = 10ms;
+constexpr Duration kShortLaunch = 20us;
 
 std::vector<Seat> seats_in(const Memberships& shares, const std::string& uuid) {
   std::vector<Seat> seats;
@@ -94,7 +95,16 @@ void Pacer::assume_busy() {
   assumed_busy_until_ = std::max(assumed_busy_until_.load(), Clock::now()) + kAssumedLaunch;
 }
 
-bool Pacer::has_work() const { return tally_.queued() > 0 || Clock::now() < assumed_busy_until_.load(); }
+bool Pacer::has_work() const {
+  for (const Lane* lane = lanes_; lane != nullptr; lane = lane->next) {
+    if (lane->has_tail()) return true;
+  }
+  return tally_.queued() > 0 || Clock::now() < assumed_busy_until_.load();
+}
+
+// A sample judges the launches just before it one by one. And long kernels need marks to show progress,
+// while their cost is nothing beside the kernel's.
+void Pacer::expect_sample(Time at) { mark_all_from_ = launch_cost_.load() < kShortLaunch ? at : Time{}; }
 
 void Pacer::start_sampling(Time from) { meter_.restart(from); }
 
@@ -106,7 +116,8 @@ void Pacer::stop_sampling() {
 std::optional<Time> Pacer::poll_running_since() {
   std::optional<Time> oldest;
   for (Lane* lane = lanes_; lane != nullptr; lane = lane->next) {
-    const std::optional<Lane::Head> head = lane->poll();
+    std::optional<Lane::Head> head = lane->poll();
+    if (!head) head = lane->poll_tail();
     if (!head || head->entry != Entry::kWork || Clock::now() - head->submitted < kLaunchLatency) continue;
     oldest = std::min(head->since, oldest.value_or(Time::max()));
   }

@@ -23,6 +23,9 @@ class Pacer {
     for (Seat& seat : seats_) seat.count_launch();
   }
 
+  // From this time on, every launch needs a mark of its own.
+  Time mark_all_from() const { return mark_all_from_.load(std::memory_order_relaxed); }
+
   // For a launch whose event could not be recorded: it must not read as idle.
   void assume_busy();
 
@@ -30,6 +33,7 @@ class Pacer {
   bool has_work() const;
   std::int64_t submitted() const { return tally_.submitted; }
   void start_sampling(Time from);
+  void expect_sample(Time at);
   void sample();
   void stop_sampling();
 
@@ -46,6 +50,7 @@ class Pacer {
   std::atomic<Lane*> lanes_{};
   std::atomic<std::int64_t> room_{};  // launches below this many queued go without a closer look
   std::atomic<Duration> launch_cost_;
+  std::atomic<Time> mark_all_from_{};
   std::atomic<Time> debt_noticed_{};
   std::atomic<Time> assumed_busy_until_{};
 

@@ -1,13 +1,12 @@
 #include "compute/sampler.h"
 
-#include <pthread.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
-#include <cerrno>
-#include <csignal>
 #include <cstdlib>
 
 #include "base/log.h"
+#include "base/thread.h"
 
 namespace aliquot::compute {
 namespace {
@@ -15,6 +14,9 @@ namespace {
 // A wake-up costs about 10 us of CPU. Without a ceiling the samples only feed the utilisation figure.
 constexpr Duration kMeanInterval = 500us;
 constexpr Duration kMeanIntervalWithoutCeiling = 1ms;
+
+// Waking takes some microseconds more.
+constexpr Duration kMarkAllBeforeSample = 5us;
 
 constexpr Duration kSleepAfterIdle = 20ms;
 
@@ -29,17 +31,7 @@ void Sampler::start() {
     static_cast<Sampler*>(self)->run();
     return nullptr;
   };
-  // The thread inherits this mask, so it never takes a signal that is meant for the program.
-  sigset_t all{}, before{};
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  pthread_t thread{};
-  const int error = pthread_create(&thread, nullptr, body, this);
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  errno = error;
-  if (error != 0) throw_errno("cannot start the thread that measures GPU time");
-  pthread_setname_np(thread, "aliquot");
-  pthread_detach(thread);
+  start_thread("aliquot", body, this);
   owner_ = getpid();
   if (started.exchange(this) == nullptr) std::atexit(stop_at_exit);
 }
@@ -75,6 +67,8 @@ void Sampler::sample_until_idle() {
   std::int64_t submitted = 0;
   for (Time last_work = Clock::now(); Clock::now() - last_work < kSleepAfterIdle;
        interval = next_interval()) {
+    const Time due = Clock::now() + interval;
+    for_each_pacer([&](Pacer& pacer) { pacer.expect_sample(due - kMarkAllBeforeSample); });
     sleep_for(interval);
     if (exiting_) return;
     const std::int64_t submitted_before = std::exchange(submitted, 0);
@@ -100,6 +94,7 @@ void Sampler::sleep_until_work() {
 }
 
 void Sampler::run() {
+  prctl(PR_SET_TIMERSLACK, 1000UL);  // nanoseconds; by default a sleep may last 50 us longer
   CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
   real::cuThreadExchangeStreamCaptureMode(&mode);
   while (!exiting_) {

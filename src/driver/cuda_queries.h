@@ -48,14 +48,16 @@ struct Stream {
   CUcontext context;
 };
 
-// Nothing for a stream that is capturing, whose work does not run now, or that the driver rejects.
-inline std::optional<Stream> running_stream(CUstream handle) {
+// False for a stream that is capturing, whose work does not run now, and for one that the driver rejects.
+inline bool is_running(CUstream handle) {
   CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+  return real::cuStreamIsCapturing(handle, &capture) == CUDA_SUCCESS &&
+         capture == CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+inline std::optional<Stream> running_stream(CUstream handle) {
   CUcontext context = nullptr;
-  if (real::cuStreamIsCapturing(handle, &capture) != CUDA_SUCCESS ||
-      capture != CU_STREAM_CAPTURE_STATUS_NONE || real::cuStreamGetCtx(handle, &context) != CUDA_SUCCESS) {
-    return std::nullopt;
-  }
+  if (!is_running(handle) || real::cuStreamGetCtx(handle, &context) != CUDA_SUCCESS) return std::nullopt;
   return Stream{handle, context};
 }
 

@@ -1,6 +1,12 @@
 #include "driver/nvml_queries.h"
 
 #include <array>
+#include <charconv>
+#include <climits>
+#include <cstdlib>
+
+#include "base/file.h"
+#include "driver/locate.h"
 
 namespace aliquot::driver {
 namespace {
@@ -36,6 +42,20 @@ std::optional<CardMemory> memory_of(nvmlDevice_t card) {
   nvmlMemory_t memory{};
   if (card == nullptr || real::nvmlDeviceGetMemoryInfo(card, &memory) != NVML_SUCCESS) return std::nullopt;
   return CardMemory{to_bytes(memory.total), to_bytes(memory.free)};
+}
+
+bool lists_local_pids() {
+  // NVML's file is named for the kernel module's version, where libcuda may be a newer one.
+  constexpr std::string_view kStem = "libnvidia-ml.so.";
+  constexpr int kFirstVersion = 580;
+  const std::optional<std::string> path = locate(kNvmlSoname);
+  std::array<char, PATH_MAX> resolved{};
+  if (!path || realpath(path->c_str(), resolved.data()) == nullptr) return false;
+  const std::string name = name_of(resolved.data());
+  int version = 0;
+  if (name.starts_with(kStem))
+    std::from_chars(name.data() + kStem.size(), name.data() + name.size(), version);
+  return version >= kFirstVersion;
 }
 
 std::optional<std::vector<ListedProcess>> list_processes(nvmlDevice_t card, ProcessKind kind) {

@@ -24,6 +24,10 @@ struct CardMemory {
 // Nothing on a card that shares the host's memory.
 std::optional<CardMemory> memory_of(nvmlDevice_t card);
 
+// Whether the driver is one that lists processes by their PIDs in the caller's namespace. It does not start
+// NVML.
+bool lists_local_pids();
+
 enum class ProcessKind { kCompute, kGraphics, kMps };
 
 struct ListedProcess {

@@ -2,6 +2,13 @@
 
 namespace aliquot::memory {
 
+namespace {
+
+// The heap comes with the 8 MiB that it has by default, and with its kernel's code.
+bool is_about(Bytes growth, Bytes promised) { return growth >= promised && growth <= promised + 32 * kMiB; }
+
+}  // namespace
+
 Book::Change::Change(Book& book, Bytes size, Listing listing) : book_(&book), size_(size), listing_(listing) {
   if (listing == Listing::kUnlisted || size == 0) return;
   const std::scoped_lock lock(book.mutex_);
@@ -55,7 +62,7 @@ std::optional<Bytes> Book::reconcile(FunctionRef<std::optional<Bytes>()> read_fi
   const Bytes unexplained =
       std::max<Bytes>(std::clamp(unexplained_, *figure - most_known, *figure - least_known), 0);
   const Bytes growth = unexplained - std::exchange(unexplained_, unexplained);
-  const Bytes kept_promise = growth >= promised_ ? std::exchange(promised_, 0) : 0;
+  const Bytes kept_promise = is_about(growth, promised_) ? std::exchange(promised_, 0) : 0;
   charge_.adjust(growth - kept_promise);
   return growth - kept_promise;
 }

@@ -49,7 +49,7 @@ class Book {
   void record(Bytes change, Listing listing = Listing::kListed) { Change(*this, 0, listing).settle(change); }
 
   // Marks an unlisted charge as memory that the driver will take at some later launch. The charge ends
-  // when it is withdrawn, or when the driver's figure jumps by that much.
+  // when it is withdrawn, or when the driver's figure jumps by about that much.
   void mark_promised(Bytes size);
   void withdraw_promise(Bytes size);
 

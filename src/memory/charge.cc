@@ -2,11 +2,11 @@
 
 namespace aliquot::memory {
 
-Charge::Charge(const Memberships& shares, const std::string& uuid, Bytes card_size) {
+Charge::Charge(const Memberships& shares, const std::string& uuid, FunctionRef<Bytes()> card_size) {
   for (const auto& share : shares) {
     const std::optional<MemorySize> size = share->limits.memory.on(uuid);
     layout::Account& account = share->state.account_for(uuid);
-    const Bytes quota = size ? to_bytes(size->of(card_size)) : kMostBytes;
+    const Bytes quota = size ? to_bytes(size->of(size->percent > 0 ? card_size() : 0)) : kMostBytes;
     ledgers_.emplace_back(share->state, account, share->slot, share->limits.allows(uuid) ? quota : 0);
     usages_.push_back(&account.usage[share->slot]);
   }

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "base/function_ref.h"
 #include "share/ledger.h"
 #include "share/membership.h"
 
@@ -10,7 +11,8 @@ namespace aliquot::memory {
 // What this process is charged on one GPU, in every share that encloses it.
 class Charge {
  public:
-  Charge(const Memberships& shares, const std::string& uuid, Bytes card_size);
+  // The card's size is asked only for a quota in percent.
+  Charge(const Memberships& shares, const std::string& uuid, FunctionRef<Bytes()> card_size);
 
   // kMostBytes without a quota, and zero on a GPU that is not the share's.
   Bytes quota() const;

@@ -8,6 +8,7 @@ namespace {
 // A context is mostly the stacks of all resident threads. On Hopper it takes 2,009 bytes for each.
 constexpr Bytes kLeastPerThread = 1792;
 constexpr Bytes kLikelyPerThread = 2048;
+constexpr Bytes kGreenContextSize = 4 * kMiB;
 
 // Raised whenever a handle may have changed its meaning.
 constinit std::atomic<std::uint64_t> epoch{1};
@@ -68,6 +69,7 @@ Context* Contexts::adopt(CUcontext handle) {
 Context& Contexts::add(Gpu& gpu, Book::Change change) {
   const std::optional<Bytes> figure = gpu.figure().read();
   Bytes size = figure ? *figure - gpu.book().listed() : 0;
+  if (figure && size <= 0) gpu.note_late_figure();
   if (size <= 0) size = kLikelyPerThread * gpu.resident_threads();
   change.settle(size);
   gpu.reconcile();
@@ -112,10 +114,8 @@ CUresult Contexts::begin(Gpu& gpu, Call call, Call undo, FunctionRef<void(Contex
   std::optional<Book::Change> change = gpu.reserve(on(gpu).last_size > 0 ? on(gpu).last_size : least);
   if (!change) return CUDA_ERROR_OUT_OF_MEMORY;
 
-  const bool is_first = on(gpu).living == 0;
-  if (is_first) gpu.figure().expect_first_context();
-  if (const CUresult result = call(); result != CUDA_SUCCESS) return result;
-  if (is_first) gpu.figure().note_first_context();
+  const CUresult result = on(gpu).living == 0 ? gpu.figure().around_first_context(call) : call();
+  if (result != CUDA_SUCCESS) return result;
 
   Context& context = add(gpu, std::move(*change));
   if (!gpu.is_within_quota()) {
@@ -173,11 +173,15 @@ CUresult Contexts::create_green(CUgreenCtx* handle, CUdevice device, Call call) 
   const auto undo = [&] { return real::cuGreenCtxDestroy(std::exchange(*handle, nullptr)); };
   if (on(*gpu).primary == nullptr) return begin_primary(*gpu, call, undo);
 
+  // Destroying it gives nothing back, so it must fit beforehand.
+  const std::optional<Book::Change> room = gpu->reserve(kGreenContextSize, Listing::kUnlisted);
+  if (!room) return CUDA_ERROR_OUT_OF_MEMORY;
   const CUresult result = call();
-  if (result != CUDA_SUCCESS || gpu->reconcile().value_or(0) <= 0 || gpu->is_within_quota()) return result;
-  undo();
-  gpu->reconcile();
-  return CUDA_ERROR_OUT_OF_MEMORY;
+  if (result == CUDA_SUCCESS && !gpu->reconcile()) {
+    gpu->book().record(kGreenContextSize);
+    on(*gpu).primary->size += kGreenContextSize;
+  }
+  return result;
 }
 
 CUresult Contexts::end_created(CUcontext handle, FunctionRef<CUresult(bool&)> call) {

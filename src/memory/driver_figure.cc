@@ -2,7 +2,9 @@
 
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/text.h"
+#include "base/thread.h"
 
 namespace aliquot::memory {
 namespace {
@@ -19,33 +21,63 @@ unsigned own_pid() { return static_cast<unsigned>(getpid()); }
 
 }  // namespace
 
-std::optional<DriverFigure::Processes> DriverFigure::list_cuda_processes() const {
-  std::optional<Processes> processes = driver::list_processes(card_, ProcessKind::kCompute);
+void DriverFigure::open_card() {
+  card_ = driver::open_card(uuid_);
+  state_ = Card::kOpen;
+}
+
+nvmlDevice_t DriverFigure::card() {
+  if (state_ == Card::kClosed) open_card();
+  return card_;
+}
+
+// Starting NVML adds 7% to a program's start, unless it happens while the driver makes the context.
+CUresult DriverFigure::open_card_during(Call call) {
+  Card closed = Card::kClosed;
+  if (!state_.compare_exchange_strong(closed, Card::kOpening)) return call();
+  const auto body = [](void* self) -> void* {
+    static_cast<DriverFigure*>(self)->open_card();
+    return nullptr;
+  };
+  try {
+    start_thread("aliquot-nvml", body, this);
+  } catch (const std::runtime_error&) {
+    open_card();
+  }
+  const CUresult result = call();
+  // Bounded, because in a library's constructor this thread holds the loader's lock, which the other needs.
+  // Until that one is done there is simply no figure.
+  for (const Time end = Clock::now() + 200ms; state_ != Card::kOpen && Clock::now() < end;) sleep_for(100us);
+  return result;
+}
+
+std::optional<DriverFigure::Processes> DriverFigure::list_cuda_processes() {
+  std::optional<Processes> processes = driver::list_processes(card(), ProcessKind::kCompute);
   if (processes && find(*processes, own_pid()) == nullptr) {
     for (const ListedProcess& client :
-         driver::list_processes(card_, ProcessKind::kMps).value_or(Processes{})) {
+         driver::list_processes(card(), ProcessKind::kMps).value_or(Processes{})) {
       if (find(*processes, client.pid) == nullptr) processes->push_back(client);
     }
   }
   return processes;
 }
 
-void DriverFigure::expect_first_context() {
-  const std::optional<Processes> processes = list_cuda_processes();
+CUresult DriverFigure::around_first_context(Call call) {
+  if (driver::lists_local_pids()) return open_card_during(call);
+
+  const Processes before = list_cuda_processes().value_or(Processes{});
+  if (const CUresult result = call(); result != CUDA_SUCCESS) return result;
+  const Processes after = list_cuda_processes().value_or(Processes{});
   const std::scoped_lock lock(mutex_);
   others_.clear();
-  for (const ListedProcess& process : processes.value_or(Processes{})) {
+  for (const ListedProcess& process : before) {
     if (!contains(candidates_, process.pid)) others_.push_back(process.pid);
   }
-}
-
-void DriverFigure::note_first_context() {
-  const std::optional<Processes> processes = list_cuda_processes();
-  const std::scoped_lock lock(mutex_);
   candidates_.clear();
-  for (const ListedProcess& process : processes.value_or(Processes{})) {
+  for (const ListedProcess& process : after) {
     if (!contains(others_, process.pid)) candidates_.push_back(process.pid);
   }
+  return CUDA_SUCCESS;
 }
 
 std::optional<unsigned> DriverFigure::identify(const Processes& processes) {
@@ -65,7 +97,7 @@ std::optional<Bytes> DriverFigure::read() {
   if (process == nullptr || !process->held) return std::nullopt;
 
   // A process that also draws is in both lists, each time with all that it holds.
-  const Processes drawing = driver::list_processes(card_, ProcessKind::kGraphics).value_or(Processes{});
+  const Processes drawing = driver::list_processes(card(), ProcessKind::kGraphics).value_or(Processes{});
   const ListedProcess* also = find(drawing, *pid);
   return std::max(*process->held, also != nullptr ? also->held.value_or(0) : 0);
 }

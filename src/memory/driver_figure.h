@@ -4,31 +4,37 @@
 #include <optional>
 #include <vector>
 
+#include "driver/cuda_queries.h"
 #include "driver/nvml_queries.h"
 
 namespace aliquot::memory {
 
 // What NVML says that this process holds on one card.
 //
-// In a PID namespace older drivers list host PIDs, and one of them may equal ours by chance. So the
+// In a PID namespace older drivers list host PIDs, and one of them may equal ours by chance. There the
 // process is recognised as the entry that appears when it makes its first context.
 class DriverFigure {
  public:
-  explicit DriverFigure(nvmlDevice_t card) : card_(card) {}
+  explicit DriverFigure(std::string uuid) : uuid_(std::move(uuid)) {}
 
-  void expect_first_context();
-  void note_first_context();
+  CUresult around_first_context(Call call);
 
   // Nothing while NVML fails or the process cannot be told from others.
   std::optional<Bytes> read();
 
  private:
   using Processes = std::vector<driver::ListedProcess>;
+  enum class Card { kClosed, kOpening, kOpen };
 
-  std::optional<Processes> list_cuda_processes() const;
+  nvmlDevice_t card();
+  void open_card();
+  CUresult open_card_during(Call call);
+  std::optional<Processes> list_cuda_processes();
   std::optional<unsigned> identify(const Processes& processes);
 
-  nvmlDevice_t card_;
+  std::string uuid_;
+  std::atomic<Card> state_{Card::kClosed};
+  std::atomic<nvmlDevice_t> card_{};
   std::mutex mutex_;
   std::vector<unsigned> others_;      // listed before our first context
   std::vector<unsigned> candidates_;  // appeared with it, and still listed

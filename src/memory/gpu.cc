@@ -4,23 +4,19 @@ namespace aliquot::memory {
 namespace {
 
 // A quota in percent is of the size that nvidia-smi shows.
-Bytes whole_card(CUdevice device, nvmlDevice_t card) {
-  const std::optional<driver::CardMemory> memory = driver::memory_of(card);
+Bytes whole_card(CUdevice device, const std::string& uuid) {
+  const std::optional<driver::CardMemory> memory = driver::memory_of(driver::open_card(uuid));
   return memory ? memory->total : driver::card_size(device);
 }
 
 }  // namespace
 
 Gpu::Gpu(CUdevice device, const std::string& uuid, const Memberships& shares, Reclaim reclaim)
-    : Gpu(device, uuid, driver::open_card(uuid), shares, std::move(reclaim)) {}
-
-Gpu::Gpu(CUdevice device, const std::string& uuid, nvmlDevice_t card, const Memberships& shares,
-         Reclaim reclaim)
     : device_(device),
       uuid_(uuid),
       resident_threads_(driver::resident_threads(device)),
-      book_(Charge(shares, uuid, whole_card(device, card))),
-      figure_(card),
+      book_(Charge(shares, uuid, [&] { return whole_card(device, uuid); })),
+      figure_(uuid),
       reclaim_(std::move(reclaim)) {}
 
 std::optional<Book::Change> Gpu::reserve(Bytes size, Listing listing) {
@@ -56,7 +52,7 @@ Gpu::Measured Gpu::measure(CUcontext context, Bytes predicted, Bytes most_guesse
   const Bytes excess = has_readings ? *free_before - *free_after - predicted : 0;
   if (has_readings && excess == 0) return measured;
   const std::optional<Bytes> growth = reconcile();
-  if (!growth) {
+  if (!growth || figure_is_late_) {
     const Bytes guess = std::clamp<Bytes>(excess, 0, most_guessed);
     book_.record(guess);
     measured.size += guess;

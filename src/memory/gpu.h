@@ -52,13 +52,13 @@ class Gpu {
   void reconcile_if_quick();
   void reconcile_if_due();
 
+  // For a figure that did not show a context just made. It is then not trusted to show what a call took.
+  void note_late_figure() { figure_is_late_ = true; }
+
   // Held while a context of this GPU begins or ends, which the driver does one at a time too.
   std::recursive_mutex& context_mutex() { return context_mutex_; }
 
  private:
-  Gpu(CUdevice device, const std::string& uuid, nvmlDevice_t card, const Memberships& shares,
-      Reclaim reclaim);
-
   CUdevice device_;
   std::string uuid_;
   Bytes resident_threads_;
@@ -68,6 +68,7 @@ class Gpu {
   std::atomic<Time> reconcile_due_{};
   std::atomic<Duration> last_reading_cost_{};
   std::atomic<bool> nvml_is_slow_{};
+  std::atomic<bool> figure_is_late_{};
   std::recursive_mutex context_mutex_;
 };
 

@@ -28,7 +28,7 @@ CUresult Quota::free(CUdeviceptr pointer, Call call) {
 }
 
 CUresult Quota::free_in_stream(CUdeviceptr pointer, CUstream stream, Call call) {
-  if (!driver::running_stream(stream)) return call();
+  if (!driver::is_running(stream)) return call();
   if (const std::optional<CUresult> result = pools.free(pointer, call)) return *result;
   if (const std::optional<CUresult> result = allocations.free_in_stream(pointer, call)) return *result;
   graphs.note_freed(pointer);

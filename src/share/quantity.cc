@@ -48,10 +48,12 @@ class Quantity {
   bool is_whole() const { return fraction().find_first_not_of('0') == std::string_view::npos; }
 
   double as_percent() const {
-    double value = 0;
-    if (std::from_chars(number_.data(), number_.data() + number_.size(), value).ec != std::errc{}) {
-      refuse("it is out of range");
-    }
+    // To twelve places, which a double holds exactly. The library's parsers would bring in libm.
+    constexpr uint64_t kScale = 1'000'000'000'000;
+    const std::string_view whole = number_.substr(0, number_.find('.'));
+    if (whole.size() - std::min(whole.find_first_not_of('0'), whole.size()) > 3) refuse("it is over 100%");
+    const double value = static_cast<double>(times(kScale)) / kScale;
+    if (value == 0 && !is_zero()) refuse("it is out of range");
     if (value > 100) refuse("it is over 100%");
     return value;
   }

@@ -1,6 +1,7 @@
 #include "share/state.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -30,12 +31,16 @@ void SharedState::create(const std::string& share_folder) {
 }
 
 SharedState::SharedState(const std::string& share_folder)
-    : path_(path_in(share_folder)), file_(open_checked(path_)), mapping_(file_, sizeof(layout::State)) {}
+    : path_(path_in(share_folder)),
+      file_(open_checked(path_)),
+      mapping_(file_, sizeof(layout::State)),
+      identity_(facts_of(file_.descriptor()).value()) {}
 
 size_t SharedState::take_slot() {
-  slot_lock_ = File::open(path_, O_RDWR);
+  const File opening = File::open(path_, O_RDWR);
   for (std::uint32_t slot = 0; slot < layout::kMostProcesses; ++slot) {
-    if (!slot_lock_.try_lock_byte(slot)) continue;
+    if (!opening.try_lock_byte(slot)) continue;
+    madvise(slot_lock_.emplace(opening, 1).address(), 1, MADV_DONTFORK);
     clear(slot);
     state().pids[slot] = getpid();
     std::uint32_t used = state().header.slots_used;
@@ -59,6 +64,9 @@ void SharedState::clear(size_t slot) const {
 
 void SharedState::clear_if_dead(size_t slot) const {
   if (is_alive(slot)) return;
+  // The program may have closed the descriptor, and opened something else under its number.
+  const std::optional<FileFacts> facts = facts_of(file_.descriptor());
+  if (!facts || !facts->is_same_file(identity_)) return;
   // Holding the slot keeps a newcomer from taking it meanwhile. The path may name a newer share by now.
   const File opening = File::try_open("/proc/self/fd/" + std::to_string(file_.descriptor()), O_RDWR);
   const File& lock = opening ? opening : file_;

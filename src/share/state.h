@@ -19,7 +19,7 @@ class SharedState {
 
   // Makes this process a member until it ends or leaves.
   size_t take_slot();
-  void leave() { slot_lock_ = {}; }
+  void leave() { slot_lock_.reset(); }
 
   size_t slots_used() const;
   bool is_alive(size_t slot) const {
@@ -40,8 +40,10 @@ class SharedState {
   std::string path_;
   File file_;
   Mapping mapping_;
-  // An opening of its own: a mapping keeps its opening alive, and with it a lock, in a forked child.
-  File slot_lock_;
+  FileFacts identity_;
+  // The lock belongs to an opening of its own, which only this mapping keeps alive. So the program cannot
+  // close it, and a forked child does not inherit it.
+  std::optional<Mapping> slot_lock_;
 };
 
 }  // namespace aliquot

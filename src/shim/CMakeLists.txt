@@ -2,29 +2,41 @@
 
 set(generated ${PROJECT_BINARY_DIR}/generated)
 
-function(name_library target file)
+set(CMAKE_CXX_STANDARD_LIBRARIES "-l:libstdc++.a -lgcc_eh -lgcc")
+
+function(name_library target folder file)
   set_target_properties(${target} PROPERTIES PREFIX "" SUFFIX "" OUTPUT_NAME ${file}
-    LIBRARY_OUTPUT_DIRECTORY ${ALIQUOT_LIB_DIR} SKIP_BUILD_RPATH ON)
+    LIBRARY_OUTPUT_DIRECTORY ${folder} BUILD_WITH_INSTALL_RPATH ON)
+  target_link_options(${target} PRIVATE -nodefaultlibs LINKER:--no-as-needed)
 endfunction()
+
+# Linking against empty stand-ins leaves the imports from libc without versions, so the libraries load on a
+# glibc that is older than the build machine's. A test checks that every import is an old one.
+foreach(file libc.so.6 libdl.so.2 libpthread.so.0)
+  string(MAKE_C_IDENTIFIER empty_${file} target)
+  add_library(${target} SHARED empty.cc)
+  name_library(${target} ${CMAKE_CURRENT_BINARY_DIR} ${file})
+  list(APPEND empty_libc ${target})
+endforeach()
 
 function(add_shim api file)
   cmake_parse_arguments(shim "" "" "SOURCES;USES" ${ARGN})
   set(outputs ${generated}/${api}_hooks.cc ${generated}/${api}_stubs.S)
   set_source_files_properties(${outputs} PROPERTIES GENERATED ON)
-  add_library(shim_${api} SHARED exports.cc ${shim_SOURCES} ${outputs})
+  add_library(shim_${api} SHARED exports.cc old_libc.cc ${shim_SOURCES} ${outputs})
   add_dependencies(shim_${api} driver_layer)
-  target_link_libraries(shim_${api} PRIVATE ${shim_USES})
+  target_link_libraries(shim_${api} PRIVATE ${shim_USES} ${empty_libc})
   # nodelete: the thread and the exit handler outlive a dlclose.
-  target_link_options(shim_${api} PRIVATE -static-libstdc++ -static-libgcc
-    LINKER:--version-script=${generated}/${api}_exports.map,--hash-style=gnu,-Bsymbolic
-    LINKER:--gc-sections,--as-needed,--no-undefined,-z,nodelete)
-  name_library(shim_${api} ${file}.so.1)
+  target_link_options(shim_${api} PRIVATE
+    LINKER:--version-script=${generated}/${api}_exports.map,--hash-style=gnu,-Bsymbolic,--gc-sections,-z,nodelete)
+  name_library(shim_${api} ${ALIQUOT_LIB_DIR} ${file}.so.1)
 
-  # The loader matches a preloaded library by its SONAME, so the unversioned name needs one of its own.
-  add_library(shim_${api}_unversioned SHARED unversioned.cc)
-  target_link_options(shim_${api}_unversioned PRIVATE -nostdlib LINKER:--no-as-needed,-rpath,$ORIGIN)
+  # The loader matches a preloaded library by its SONAME, so the unversioned name needs a library of its own.
+  # That one needs the versioned library, where dlsym finds everything.
+  add_library(shim_${api}_unversioned SHARED empty.cc)
   target_link_libraries(shim_${api}_unversioned PRIVATE shim_${api})
-  name_library(shim_${api}_unversioned ${file}.so)
+  set_target_properties(shim_${api}_unversioned PROPERTIES INSTALL_RPATH $ORIGIN)
+  name_library(shim_${api}_unversioned ${ALIQUOT_LIB_DIR} ${file}.so)
 endfunction()
 
 add_shim(cuda libcuda SOURCES cuda_hooks.cc cuda_routes.cc tenant.cc USES aliquot_compute aliquot_memory)

@@ -37,9 +37,9 @@ CUresult launch_on_devices(Tenant& tenant, const CUDA_LAUNCH_PARAMS* launches, u
 }
 
 CUresult launch_graph(Tenant& tenant, CUgraphExec graph, CUstream handle, Call call) {
-  const std::optional<driver::Stream> stream = driver::running_stream(handle);
-  if (!stream) return call();
-  return tenant.ceiling.run(*stream, [&] { return tenant.quota.graphs.launch(graph, handle, call); });
+  const std::optional<compute::Target> target = tenant.ceiling.find(handle);
+  if (!target) return call();
+  return tenant.ceiling.run(*target, [&] { return tenant.quota.graphs.launch(graph, handle, call); });
 }
 
 CUresult destroy_context(Tenant& tenant, CUcontext context, Call call) {

@@ -7,10 +7,10 @@
 namespace aliquot::shim {
 
 inline CUresult launch_kernel(Tenant& tenant, CUfunction function, CUstream handle, Call call) {
-  const std::optional<driver::Stream> stream = driver::running_stream(handle);
-  if (!stream) return call();
-  return tenant.ceiling.run(*stream,
-                            [&] { return tenant.quota.kernels.launch(stream->context, function, call); });
+  const std::optional<compute::Target> target = tenant.ceiling.find(handle);
+  if (!target) return call();
+  return tenant.ceiling.run(*target,
+                            [&] { return tenant.quota.kernels.launch(target->key.context, function, call); });
 }
 
 CUresult launch_on_devices(Tenant& tenant, const CUDA_LAUNCH_PARAMS* launches, unsigned count, Call call);

@@ -7,13 +7,8 @@
 namespace aliquot::shim {
 namespace {
 
-// The child must not keep its parent's charges alive. The rest is left as it is, since threads that the
-// child does not have may hold its locks.
-void leave_in_child() {
-  if (Tenant* parent = current_tenant.abandon()) {
-    for (const auto& share : parent->shares) share->state.leave();
-  }
-}
+// Nothing is destroyed, since threads that the child does not have may hold its locks.
+void leave_in_child() { current_tenant.abandon(); }
 
 }  // namespace
 

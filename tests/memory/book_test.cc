@@ -22,7 +22,7 @@ class BookTest : public testing::Test {
 
   TestShare share_{1024 * kMiB};
   Memberships members_ = only(share_.join());
-  Book book_{Charge(members_, kTestGpu, 0)};
+  Book book_{Charge(members_, kTestGpu, [] { return Bytes{0}; })};
 };
 
 TEST_F(BookTest, AReservationCountsAtOnceAndEndsUnlessCommitted) {

@@ -1,0 +1,25 @@
+#include "base/thread.h"
+
+#include <pthread.h>
+
+#include <cerrno>
+#include <csignal>
+
+#include "base/file.h"
+
+namespace aliquot {
+
+void start_thread(const char* name, void* (*body)(void*), void* argument) {
+  sigset_t all{}, before{};
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);  // The thread inherits it.
+  pthread_t thread{};
+  const int error = pthread_create(&thread, nullptr, body, argument);
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  errno = error;
+  if (error != 0) throw_errno("cannot start a thread");
+  pthread_setname_np(thread, name);
+  pthread_detach(thread);
+}
+
+}  // namespace aliquot

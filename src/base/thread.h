@@ -1,0 +1,8 @@
+#pragma once
+
+namespace aliquot {
+
+// Starts a detached thread that never takes a signal meant for the program. Throws if it cannot.
+void start_thread(const char* name, void* (*body)(void*), void* argument);
+
+}  // namespace aliquot

@@ -1,0 +1,1 @@
+// The source of libraries that only carry a name.

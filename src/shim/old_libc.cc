@@ -1,0 +1,58 @@
+// What the static C++ runtime and this library ask of libc that an old glibc, or musl, does not have.
+// With these, a program on either can be started with Aliquot preloaded.
+
+#include <dlfcn.h>
+#include <link.h>
+
+#include <cstdlib>
+
+// NOLINTBEGIN(bugprone-reserved-identifier)
+
+// The usual one prints the exception's type, for which it needs stdio and a demangler.
+namespace __gnu_cxx {
+void __verbose_terminate_handler() { std::abort(); }
+}  // namespace __gnu_cxx
+
+extern "C" {
+
+// Zero is always safe: it makes reference counts atomic.
+char __libc_single_threaded = 0;
+
+#ifdef DLFO_EH_SEGMENT_TYPE
+// The unwinder's way to a module's frame table, from glibc 2.35.
+int _dl_find_object(void* address, dl_find_object* result) noexcept {
+  *result = {};
+  result->dlfo_map_start = address;
+  const auto visit = [](dl_phdr_info* module, size_t, void* data) {
+    auto& found = *static_cast<dl_find_object*>(data);
+    const auto wanted = reinterpret_cast<ElfW(Addr)>(found.dlfo_map_start);
+    bool is_inside = false;
+    ElfW(Addr) frames = 0;
+    for (const ElfW(Phdr)* segment = module->dlpi_phdr; segment != module->dlpi_phdr + module->dlpi_phnum;
+         ++segment) {
+      const ElfW(Addr) start = module->dlpi_addr + segment->p_vaddr;
+      is_inside = is_inside || (segment->p_type == PT_LOAD && wanted - start < segment->p_memsz);
+      if (segment->p_type == DLFO_EH_SEGMENT_TYPE) frames = start;
+    }
+    if (is_inside) found.dlfo_eh_frame = reinterpret_cast<void*>(frames);
+    return is_inside ? 1 : 0;
+  };
+  return dl_iterate_phdr(visit, result) != 0 ? 0 : -1;
+}
+#endif
+
+// glibc keeps these two in a static archive, and only it has the function behind the second.
+extern void* __dso_handle;
+int __cxa_atexit(void (*)(void*), void*, void*) noexcept;
+[[gnu::weak, gnu::visibility("default")]] int __register_atfork(void (*)(), void (*)(), void (*)(), void*);
+
+int atexit(void (*handler)()) noexcept {
+  return __cxa_atexit(reinterpret_cast<void (*)(void*)>(handler), nullptr, &__dso_handle);
+}
+
+int pthread_atfork(void (*before)(), void (*in_parent)(), void (*in_child)()) noexcept {
+  return __register_atfork != nullptr ? __register_atfork(before, in_parent, in_child, &__dso_handle) : -1;
+}
+}
+
+// NOLINTEND(bugprone-reserved-identifier)
