@@ -294,7 +294,9 @@ def test_the_same_program_run_twice_in_a_share_sees_the_same_rising_use(jobs, sh
 
 
 def grab_at_once(cuda, count, size):
-    return in_threads(cuda, count, lambda _: code_of(cuda.alloc, size or cuda.memory_info()[0] * 92 // 100))
+    return in_threads(
+        cuda, count, lambda _: code_of(cuda.alloc, size or max(cuda.memory_info()[0] * 92 // 100, 1))
+    )
 
 
 def test_racing_threads_get_exactly_what_fits(jobs, share, sim):
