@@ -141,11 +141,14 @@ def test_many_processes_start_at_once_with_no_extra_context(jobs, share, sim):
 
 
 @pytest.mark.parametrize("pids", ["local", "host", "colliding"])
-def test_of_many_contexts_made_at_once_those_that_do_not_fit_fail_cleanly(jobs, share, sim, pids):
+def test_of_many_contexts_made_at_once_those_that_do_not_fit_fail_cleanly(jobs, team, sim, pids):
     env = {} if pids == "local" else knobs(pids=pids)
-    codes = jobs.start(start_together, 16, prefix=share("--memory", QUOTA), env=env).receive()
+    codes = jobs.start(start_together, 16, prefix=team, env=env).receive()
     assert set(codes) == {0, cu.OUT_OF_MEMORY}
     assert QUOTA - 2 * CONTEXT_BYTES < sim.held() == codes.count(0) * CONTEXT_BYTES <= QUOTA
+    # A process that cannot tell which entry of NVML's list is its own estimates the size of its context.
+    charged = Worker(jobs, team, device=None).nvml.memory()["used"]
+    assert 0 <= charged - sim.held() <= codes.count(0) * 16 * MIB
 
 
 @pytest.mark.parametrize(("quota", "code"), [(CONTEXT_BYTES, 0), (CONTEXT_BYTES - MIB, 2), (MIB, 2)])
@@ -214,7 +217,7 @@ def test_a_child_forked_after_nvml_is_limited_and_charged_as_itself(jobs, team):
     assert job.result() == [ROOM, QUOTA]
 
 
-def fork_and_stay(cuda):
+def fork_and_stay(_):
     return fork(signal.pause)
 
 
