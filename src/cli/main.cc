@@ -9,6 +9,8 @@ std::vector<std::string> take_job(const CLI::App& run, std::vector<std::string>&
   if (arguments.empty() || arguments.front() != run.get_name()) return {};
   auto word = arguments.begin() + 1;
   while (word != arguments.end() && word->starts_with('-') && *word != "--") {
+    // CLI11 would take the next word for the value.
+    if (word->ends_with('=')) refuse("{}: the value is empty", word->substr(0, word->find('=')));
     const CLI::Option* option = run.get_option_no_throw(*word++);
     if (option != nullptr && option->get_items_expected_min() > 0 && word != arguments.end() && *word != "--")
       ++word;

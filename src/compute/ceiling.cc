@@ -3,6 +3,23 @@
 #include "base/log.h"
 
 namespace aliquot::compute {
+namespace {
+
+// A thread that feeds several GPUs is taken to begin a round whenever it turns to a lower device.
+bool is_mid_round(CUdevice device) {
+  constexpr int kLongestTurn = 1024;
+  static constinit thread_local struct {
+    CUdevice device = -1;
+    int launches_left = 0;
+  } turn;
+  const CUdevice previous = std::exchange(turn.device, device);
+  if (device != previous && previous >= 0) turn.launches_left = kLongestTurn;
+  if (turn.launches_left == 0) return false;
+  --turn.launches_left;
+  return device >= previous;
+}
+
+}  // namespace
 
 void Ceiling::mark(Target target, Entry entry, int launches) {
   // An event of Aliquot's must never enter a graph, even by a way of capturing that it does not know.
@@ -32,7 +49,7 @@ std::optional<Target> Ceiling::mark_tail(CUstream stream) {
 CUresult Ceiling::run(const Target& target, Call call) {
   if (sampler_.exiting()) return call();
   Pacer& pacer = target.lane->pacer();
-  pacer.admit(*target.lane, sampler_.exiting());
+  pacer.admit(*target.lane, is_mid_round(pacer.device()), sampler_.exiting());
   const CUresult result = call();
   if (result == CUDA_SUCCESS && !target.lane->try_add_to_tail(target.stream, pacer.mark_all_from())) {
     mark(target, Entry::kWork, 1);

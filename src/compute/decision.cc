@@ -15,6 +15,8 @@ constexpr Duration kGrace = 375us;
 
 constexpr Duration kOverdraft = 20ms;
 constexpr Duration kDeepestOverdraft = 100ms;
+// Two ranks that are both past that would spin for each other in turn, each time for longer.
+constexpr Duration kDeepestOverdraftInLongStall = 10s;
 constexpr Duration kFollowFor = 5s;
 constexpr std::int64_t kLongestLead = 1024;  // A stream queues no more, so a further lead is no collective.
 
@@ -34,22 +36,32 @@ bool is_stalled(const GpuActivity& gpu, Time now) {
 }
 
 // Ranks with long kernels go deep into debt together, so the overdraft counts from the other's balance.
-bool can_afford_to_help(const GpuActivity& here, const GpuActivity& other) {
-  return here.balance > std::max(std::min(other.balance, Duration{}) - kOverdraft, -kDeepestOverdraft);
+bool can_afford_to_help(const Situation& situation, const GpuActivity& other, const Habits& habits) {
+  const Duration deepest =
+      situation.now < habits.deep_overdraft_until ? kDeepestOverdraftInLongStall : kDeepestOverdraft;
+  return situation.here.balance > std::max(std::min(other.balance, Duration{}) - kOverdraft, -deepest);
 }
 
-bool follows(const Situation& situation) {
+bool leads(const GpuActivity& other, const GpuActivity& here) {
+  return other.position > here.position && other.position - here.position <= kLongestLead;
+}
+
+bool follows(const Situation& situation, const Habits& habits) {
   return std::ranges::any_of(situation.other_gpus, [&](const GpuActivity& other) {
-    const std::int64_t lead = other.position - situation.here.position;
-    return lead > 0 && lead <= kLongestLead && can_afford_to_help(situation.here, other);
+    return leads(other, situation.here) && can_afford_to_help(situation, other, habits);
   });
 }
 
 std::optional<Decision> aid(const Situation& situation, Habits& habits) {
   if (situation.stream_head_since) return std::nullopt;
   for (const GpuActivity& other : situation.other_gpus) {
-    if (!is_stalled(other, situation.now) || !can_afford_to_help(situation.here, other)) continue;
+    if (!is_stalled(other, situation.now)) continue;
+    if (situation.now - *other.running_since >= kRescueAfter)
+      habits.deep_overdraft_until = situation.now + kRescueAfter;
+    if (!can_afford_to_help(situation, other, habits)) continue;
     habits.follow_until = situation.now + kFollowFor;
+    if (leads(other, situation.here)) return Decision{};
+    // The counts are out of step, since this launch is wanted. They are taken to be level after it.
     return Decision{.position = other.position - 1};
   }
   if (is_stalled(situation.here, situation.now) && situation.here.balance > -kOverdraft) return Decision{};
@@ -104,6 +116,8 @@ Decision decide(const Situation& situation, Hold& hold, Habits& habits) {
   const Time now = situation.now;
   const bool is_following = now < habits.follow_until;
   Duration balance = situation.here.balance;
+  // Holding the thread now would leave one GPU spinning for the next.
+  if (situation.is_mid_round) balance += kOverdraft;
   if (!hold.since && now - situation.debt_noticed < kGrace) balance = std::max(balance, Duration{});
   if (balance < Duration{} && now >= hold.rest_until) {
     hold.rest_until =
@@ -115,7 +129,7 @@ Decision decide(const Situation& situation, Hold& hold, Habits& habits) {
   if (!is_resting && has_room) return {};
 
   hold.since = hold.since.value_or(now);
-  if (is_following && follows(situation)) return {};
+  if (is_following && follows(situation, habits)) return {};
   if (const std::optional<Decision> aiding = aid(situation, habits)) return *aiding;
   if (rescues(situation, hold, habits)) return {};
 

@@ -40,6 +40,9 @@ struct Situation {
   Duration longest_launch{};
   Time debt_noticed;
 
+  // The launching thread feeds several GPUs in turn, and has begun a round of them.
+  bool is_mid_round = false;
+
   // The launch's own stream: since when its first unfinished entry has been first.
   std::optional<Time> stream_head_since;
   bool stream_is_waiting = false;  // that entry is a wait, not work
@@ -56,6 +59,7 @@ struct Hold {
 // What is remembered from one launch to the next.
 struct Habits {
   Time follow_until;
+  Time deep_overdraft_until;
   Time rescued_stall;
   std::int64_t rescue_batch = 0;
   std::int64_t rescues_left = 0;

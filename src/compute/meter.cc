@@ -10,7 +10,7 @@ constexpr Duration kTimeSlice = 2ms;
 // An older claim is from a process that has been stopped or killed.
 constexpr Duration kFreshFor = 10ms;
 
-// After this long, a launch may be stuck on something other than the GPU.
+// After this long for each neighbour, a launch may be stuck on something other than the GPU.
 constexpr Duration kLongLaunch = 100ms;
 
 // A longer gap between samples means that this process was stopped, and its queue ran dry meanwhile.
@@ -18,8 +18,6 @@ constexpr Duration kLongestGap = 100ms;
 
 // A poll this slow waited for a driver call that was itself waiting for the GPU.
 constexpr Duration kBlockedPoll = 1ms;
-
-bool is_long(const Claim& claim) { return claim.busy_at - claim.running_since > kLongLaunch; }
 
 }  // namespace
 
@@ -29,12 +27,17 @@ float claim_weight(std::int64_t queued, Duration launch_cost) {
 }
 
 double part_of_gpu(const Claim& own, std::span<const Claim> others) {
+  const auto is_sound = [&](const Claim& other) {
+    return other.busy_at > own.busy_at - kFreshFor && other.busy_at < own.busy_at + kFreshFor &&
+           other.running_since >= Time{} && other.weight > 0;
+  };
+  const Duration long_launch = kLongLaunch * std::ranges::count_if(others, is_sound);
+  const auto is_long = [&](const Claim& claim) { return claim.busy_at - claim.running_since > long_launch; };
   double all = own.weight;
   for (const Claim& other : others) {
-    const bool is_fresh = other.busy_at > own.busy_at - kFreshFor && other.busy_at < own.busy_at + kFreshFor;
-    if (!is_fresh || other.running_since < Time{} || !(other.weight > 0)) continue;
-    // Sharing the charge with a neighbour that is merely stuck would lift this process's ceiling.
-    if (!is_long(other) || is_long(own)) all += std::min(other.weight, 1.0F);
+    // Sharing the charge with another share that is merely stuck would lift this one's ceiling.
+    if (is_sound(other) && (other.is_own_share || !is_long(other) || is_long(own)))
+      all += std::min(other.weight, 1.0F);
   }
   return own.weight / all;
 }

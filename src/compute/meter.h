@@ -18,6 +18,7 @@ struct Claim {
   Time busy_at;
   Time running_since;
   float weight;
+  bool is_own_share = false;
 };
 
 // The driver gives each process with work a time slice in turn, and a short queue ends its slice early.
@@ -49,7 +50,7 @@ class Meter {
   Time last_ended_;
   bool was_busy_ = false;
   std::int64_t finished_ = 0;
-  Duration recent_time_{};
+  Duration recent_time_ = 4ms;
   double recent_launches_ = 0;
 };
 

@@ -47,19 +47,19 @@ void Neighbours::find_active_shares(Time now) {
   next_search_ = now + std::clamp<Duration>(200 * (Clock::now() - now), kSearchEvery, 1s);
 }
 
-void Neighbours::add_claim(const layout::Usage& usage) {
+void Neighbours::add_claim(const layout::Usage& usage, bool is_own_share) {
   if (const Time busy_at = usage.busy_at; busy_at != Time{})
-    claims_.push_back({busy_at, usage.running_since, usage.claim});
+    claims_.push_back({busy_at, usage.running_since, usage.claim, is_own_share});
 }
 
 std::span<const Claim> Neighbours::claims(Time now) {
   if (now >= next_search_) find_active_shares(now);
   claims_.clear();
   for (size_t slot = 0; slot < own_.state.slots_used(); ++slot) {
-    if (slot != own_.slot) add_claim(account_.usage[slot]);
+    if (slot != own_.slot) add_claim(account_.usage[slot], true);
   }
   for (const Share& share : active_) {
-    for (const layout::Usage& usage : read(share)) add_claim(usage);
+    for (const layout::Usage& usage : read(share)) add_claim(usage, false);
   }
   return claims_;
 }

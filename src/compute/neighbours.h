@@ -30,7 +30,7 @@ class Neighbours {
   void find_active_shares(Time now);
   std::optional<Share> open(const std::string& folder) const;
   std::span<const layout::Usage> read(const Share& share);
-  void add_claim(const layout::Usage& usage);
+  void add_claim(const layout::Usage& usage, bool is_own_share);
 
   const Membership& own_;
   const layout::Account& account_;

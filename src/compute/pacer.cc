@@ -17,8 +17,9 @@ std::vector<Seat> seats_in(const Memberships& shares, const std::string& uuid) {
 
 }  // namespace
 
-Pacer::Pacer(const Memberships& shares, const std::string& uuid)
-    : seats_(seats_in(shares, uuid)),
+Pacer::Pacer(const Memberships& shares, CUdevice device, const std::string& uuid)
+    : device_(device),
+      seats_(seats_in(shares, uuid)),
       has_ceiling_(
           std::ranges::any_of(seats_, [](const Seat& seat) { return seat.allowance().has_value(); })),
       launch_cost_(Meter().launch_cost()),
@@ -73,10 +74,11 @@ Situation Pacer::observe(Lane& lane) {
   return situation;
 }
 
-void Pacer::wait(Lane& lane, const std::atomic<bool>& exiting) {
+void Pacer::wait(Lane& lane, bool is_mid_round, const std::atomic<bool>& exiting) {
   Hold hold;
   while (!exiting) {
     Situation situation = observe(lane);
+    situation.is_mid_round = is_mid_round;
     Seat& seat = tightest_seat(situation.now);
     seat.describe(situation);
     std::unique_lock lock(habits_mutex_);
@@ -133,7 +135,8 @@ void Pacer::sample() {
   if (!sample.running_since && now < assumed_busy_until_.load()) sample.running_since = now;
 
   std::optional<Claim> claim;
-  if (sample.running_since) claim = {now, *sample.running_since, claim_weight(tally_.queued(), launch_cost_)};
+  if (sample.running_since)
+    claim = {now, *sample.running_since, claim_weight(tally_.queued(), launch_cost_), true};
   const Time since = meter_.interval_start();
   const Duration busy = meter_.add(sample, claim ? part_of_gpu(*claim, neighbours_.claims(now)) : 1);
   launch_cost_ = meter_.launch_cost();

@@ -9,7 +9,9 @@ namespace aliquot::compute {
 // Measures this process's time on one GPU, and holds its launches to the ceiling there.
 class Pacer {
  public:
-  Pacer(const Memberships& shares, const std::string& uuid);
+  Pacer(const Memberships& shares, CUdevice device, const std::string& uuid);
+
+  CUdevice device() const { return device_; }
 
   bool has_ceiling() const { return has_ceiling_; }
 
@@ -18,8 +20,9 @@ class Pacer {
   Lane* lanes() const { return lanes_; }
 
   // Returns when a launch may go, or when `exiting` is set.
-  void admit(Lane& lane, const std::atomic<bool>& exiting) {
-    if (has_ceiling_ && tally_.queued() >= room_.load(std::memory_order_relaxed)) wait(lane, exiting);
+  void admit(Lane& lane, bool is_mid_round, const std::atomic<bool>& exiting) {
+    if (has_ceiling_ && tally_.queued() >= room_.load(std::memory_order_relaxed))
+      wait(lane, is_mid_round, exiting);
     for (Seat& seat : seats_) seat.count_launch();
   }
 
@@ -38,12 +41,13 @@ class Pacer {
   void stop_sampling();
 
  private:
-  void wait(Lane& lane, const std::atomic<bool>& exiting);
+  void wait(Lane& lane, bool is_mid_round, const std::atomic<bool>& exiting);
   Situation observe(Lane& lane);
   Seat& tightest_seat(Time now);
   std::int64_t room_at(Time now);
   std::optional<Time> poll_running_since();
 
+  CUdevice device_;
   std::vector<Seat> seats_;
   bool has_ceiling_ = false;
   Tally tally_;

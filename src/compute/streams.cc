@@ -63,7 +63,7 @@ Lane* Streams::assign_lane(Lane::Key key) {
     const std::optional<std::string> uuid = driver::uuid_of(*device);
     if (!uuid)
       throw std::runtime_error("the driver does not tell the UUID of device " + std::to_string(*device));
-    return std::make_unique<Pacer>(shares_, *uuid);
+    return std::make_unique<Pacer>(shares_, *device, *uuid);
   });
   const std::scoped_lock lock(assigning_);
   sampler_.start();

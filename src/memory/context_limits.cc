@@ -21,7 +21,7 @@ Bytes for_all_threads(const Context& context, Bytes each) {
 }
 
 CUresult raise_limit(Context& context, CUlimit limit, Bytes old_value, Bytes predicted, Call call) {
-  const Gpu::Measured raised = context.gpu.measure(nullptr, predicted, predicted > 0 ? 0 : kMostBytes, call);
+  const Gpu::Measured raised = context.gpu.measure(nullptr, predicted, call);
   if (raised.fits) {
     context.size += raised.size;
     return raised.result;
@@ -79,7 +79,7 @@ Gpu::Measured with_stack_for(Context& context, Bytes frame, Call call) {
     growth = for_all_threads(context, std::max<Bytes>(frame - stack_per_thread(context), 0));
     if (growth == 0) lock.unlock();  // Otherwise it is kept, or two threads could pay for one growth.
   }
-  const Gpu::Measured measured = context.gpu.measure(context.handle, growth, kMostGuessedForLazyLoad, call);
+  const Gpu::Measured measured = context.gpu.measure(context.handle, growth, call);
   context.size += measured.size;
   if (growth > 0 && measured.result == CUDA_SUCCESS) context.stack_per_thread = frame;
   return measured;

@@ -6,9 +6,6 @@
 
 namespace aliquot::memory {
 
-// Without a figure from NVML, the most that is put down to a call which loads code as a side effect.
-constexpr Bytes kMostGuessedForLazyLoad = 64 * kMiB;
-
 CUresult set_limit(Context* context, CUlimit limit, size_t value, Call call);
 
 // Runs a call at which the driver grows every thread's stack to hold a kernel's frame.

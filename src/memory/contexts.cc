@@ -67,6 +67,7 @@ Context* Contexts::adopt(CUcontext handle) {
 }
 
 Context& Contexts::add(Gpu& gpu, Book::Change change) {
+  gpu.figure().note_context();
   const std::optional<Bytes> figure = gpu.figure().read();
   Bytes size = figure ? *figure - gpu.book().listed() : 0;
   if (figure && size <= 0) gpu.note_late_figure();
@@ -101,8 +102,9 @@ void Contexts::remove(Context& context) {
     return;
   }
   gpu.book().charge().set_has_context(false);
-  // NVML stops listing a process that has no context.
-  gpu.book().reconcile([&] { return gpu.figure().read().value_or(0); });
+  // NVML stops listing a process that has no context, and only known memory outlives one.
+  gpu.figure().after_last_context();
+  gpu.book().reconcile([] { return std::optional<Bytes>(0); });
 }
 
 CUresult Contexts::begin(Gpu& gpu, Call call, Call undo, FunctionRef<void(Context&)> enter) {

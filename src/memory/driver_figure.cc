@@ -1,6 +1,9 @@
 #include "memory/driver_figure.h"
 
+#include <sys/syscall.h>
 #include <unistd.h>
+
+#include <cerrno>
 
 #include "base/clock.h"
 #include "base/text.h"
@@ -16,6 +19,8 @@ const ListedProcess* find(const std::vector<ListedProcess>& processes, unsigned 
   const auto found = std::ranges::find(processes, pid, &ListedProcess::pid);
   return found != processes.end() ? &*found : nullptr;
 }
+
+bool exists(unsigned pid) { return syscall(SYS_kill, pid, 0) == 0 || errno == EPERM; }
 
 unsigned own_pid() { return static_cast<unsigned>(getpid()); }
 
@@ -63,29 +68,49 @@ std::optional<DriverFigure::Processes> DriverFigure::list_cuda_processes() {
 }
 
 CUresult DriverFigure::around_first_context(Call call) {
-  if (driver::lists_local_pids()) return open_card_during(call);
-
-  const Processes before = list_cuda_processes().value_or(Processes{});
-  if (const CUresult result = call(); result != CUDA_SUCCESS) return result;
-  const Processes after = list_cuda_processes().value_or(Processes{});
+  std::vector<unsigned> others, candidates;
+  CUresult result = CUDA_SUCCESS;
+  if (driver::lists_local_pids()) {
+    result = open_card_during(call);
+    candidates.push_back(own_pid());
+  } else {
+    for (const ListedProcess& process : list_cuda_processes().value_or(Processes{}))
+      others.push_back(process.pid);
+    result = call();
+    for (const ListedProcess& process : list_cuda_processes().value_or(Processes{})) {
+      if (!contains(others, process.pid)) candidates.push_back(process.pid);
+    }
+  }
+  if (result != CUDA_SUCCESS) return result;
   const std::scoped_lock lock(mutex_);
-  others_.clear();
-  for (const ListedProcess& process : before) {
-    if (!contains(candidates_, process.pid)) others_.push_back(process.pid);
-  }
+  others_ = std::move(others);
+  candidates_ = std::move(candidates);
+  return result;
+}
+
+void DriverFigure::note_context() {
+  const std::scoped_lock lock(mutex_);
+  has_context_ = true;
+}
+
+void DriverFigure::after_last_context() {
+  const std::scoped_lock lock(mutex_);
+  has_context_ = false;
   candidates_.clear();
-  for (const ListedProcess& process : after) {
-    if (!contains(others_, process.pid)) candidates_.push_back(process.pid);
-  }
-  return CUDA_SUCCESS;
 }
 
 std::optional<unsigned> DriverFigure::identify(const Processes& processes) {
   const std::scoped_lock lock(mutex_);
-  if (find(processes, own_pid()) != nullptr && !contains(others_, own_pid()))
-    candidates_.assign(1, own_pid());
-  if (candidates_.size() > 1)
+  if (!has_context_) return std::nullopt;
+  if (candidates_.empty() && find(processes, own_pid()) != nullptr && !contains(others_, own_pid())) {
+    candidates_.push_back(own_pid());
+  }
+  if (candidates_.size() > 1) {
     std::erase_if(candidates_, [&](unsigned pid) { return find(processes, pid) == nullptr; });
+    // The list is of this namespace if all of them exist here.
+    if (contains(candidates_, own_pid()) && std::ranges::all_of(candidates_, exists))
+      candidates_.assign(1, own_pid());
+  }
   if (candidates_.size() != 1) return std::nullopt;
   return candidates_.front();
 }

@@ -18,6 +18,8 @@ class DriverFigure {
   explicit DriverFigure(std::string uuid) : uuid_(std::move(uuid)) {}
 
   CUresult around_first_context(Call call);
+  void note_context();
+  void after_last_context();
 
   // Nothing while NVML fails or the process cannot be told from others.
   std::optional<Bytes> read();
@@ -36,6 +38,7 @@ class DriverFigure {
   std::atomic<Card> state_{Card::kClosed};
   std::atomic<nvmlDevice_t> card_{};
   std::mutex mutex_;
+  bool has_context_ = false;
   std::vector<unsigned> others_;      // listed before our first context
   std::vector<unsigned> candidates_;  // appeared with it, and still listed
 };

@@ -37,10 +37,11 @@ void Gpu::make_room() {
   book_.charge().forget_the_dead();
 }
 
-Gpu::Measured Gpu::measure(CUcontext context, Bytes predicted, Bytes most_guessed, Call call) {
+Gpu::Measured Gpu::measure(CUcontext context, Bytes predicted, Call call) {
   std::optional<Book::Change> change = reserve(predicted);
   if (!change) return {CUDA_ERROR_OUT_OF_MEMORY};
   const std::optional<Bytes> free_before = driver::card_free(context);
+  const Bytes left_before = book_.charge().left();
   Measured measured{call()};
   if (measured.result != CUDA_SUCCESS) return measured;
   change->commit();
@@ -51,9 +52,10 @@ Gpu::Measured Gpu::measure(CUcontext context, Bytes predicted, Bytes most_guesse
   const bool has_readings = free_before && free_after;
   const Bytes excess = has_readings ? *free_before - *free_after - predicted : 0;
   if (has_readings && excess == 0) return measured;
+  const Bytes taken_by_share_meanwhile = std::max<Bytes>(left_before - book_.charge().left(), 0);
   const std::optional<Bytes> growth = reconcile();
   if (!growth || figure_is_late_) {
-    const Bytes guess = std::clamp<Bytes>(excess, 0, most_guessed);
+    const Bytes guess = predicted > 0 ? 0 : std::max<Bytes>(excess - taken_by_share_meanwhile, 0);
     book_.record(guess);
     measured.size += guess;
   }

@@ -41,8 +41,8 @@ class Gpu {
   void make_room();
 
   // Reserves the prediction, calls, and charges what more was taken. Without a figure from NVML, that is
-  // the fall in the card's free memory, up to `most_guessed`, since neighbours move it too.
-  Measured measure(CUcontext context, Bytes predicted, Bytes most_guessed, Call call);
+  // the fall in the card's free memory, which errs on the high side when a neighbour allocates meanwhile.
+  Measured measure(CUcontext context, Bytes predicted, Call call);
   // The reverse, for a call that gives back `size` and perhaps more.
   CUresult measure_release(CUcontext context, Bytes size, Call call);
 
@@ -79,6 +79,7 @@ class Gpus {
   // Null for a device that the driver does not know, so that the program gets the driver's own error.
   Gpu* find(CUdevice device);
   Gpu* find(const CUmemLocation& location);
+  Gpu* find_if_used(CUdevice device) const { return gpus_[device].peek(); }
 
  private:
   const Memberships& shares_;

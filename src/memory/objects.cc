@@ -29,7 +29,7 @@ CUresult Objects::create(Handle* handle, FunctionRef<Bytes(CUdevice)> predict, C
   if (context == nullptr || handle == nullptr) return call();
   Gpu& gpu = context->gpu;
   const Bytes predicted = predict(gpu.device());
-  const Gpu::Measured made = gpu.measure(nullptr, predicted, predicted > 0 ? 0 : kMostBytes, call);
+  const Gpu::Measured made = gpu.measure(nullptr, predicted, call);
   if (made.result != CUDA_SUCCESS) return made.result;
   if (!made.fits) {
     const driver::RelaxedCapture relaxed;

@@ -21,8 +21,9 @@ CUresult VirtualMemory::release(Handle handle, Call call) {
   auto entry = handles_.extract(handle);
   lock.unlock();
   const CUresult result = call();
-  if (entry.empty()) return result;
-  if (result == CUDA_SUCCESS) {
+  if (entry.empty()) {
+    find_inherited();
+  } else if (result == CUDA_SUCCESS) {
     finish_using({entry.mapped()});
   } else {
     lock.lock();
@@ -68,6 +69,7 @@ CUresult VirtualMemory::unmap(CUdeviceptr address, size_t size, Call call) {
     mappings_.merge(removed);
     return result;
   }
+  if (removed.empty()) find_inherited();
   std::vector<MemoryPointer> memories;
   memories.reserve(removed.size());
   for (const auto& [start, mapped] : removed) memories.push_back(mapped.memory);
@@ -104,6 +106,18 @@ CUresult VirtualMemory::export_handle(const void* exported, Handle handle, CUmem
     any_exports_ = true;
   }
   return result;
+}
+
+CUresult VirtualMemory::import_handle(Call call) {
+  ever_imported_ = true;
+  find_inherited();
+  return call();
+}
+
+void VirtualMemory::find_inherited() {
+  for (CUdevice device = 0; ever_imported_ && device < driver::kMostDevices; ++device) {
+    if (Gpu* gpu = gpus_.find_if_used(device)) gpu->reconcile_if_quick();
+  }
 }
 
 void VirtualMemory::end_export(Memory& memory) {

@@ -9,7 +9,8 @@
 namespace aliquot::memory {
 
 // Charges memory from cuMemCreate, for as long as a handle, a mapping or an exported descriptor holds it.
-// Imported memory is charged to whoever created it.
+// Imported memory is charged to whoever created it. Once that process lets go, the driver counts it as the
+// importer's, which finds out from NVML.
 class VirtualMemory {
  public:
   using Handle = CUmemGenericAllocationHandle;
@@ -22,6 +23,8 @@ class VirtualMemory {
   CUresult map(CUdeviceptr address, size_t size, Handle handle, Call call);
   CUresult unmap(CUdeviceptr address, size_t size, Call call);
   CUresult export_handle(const void* exported, Handle handle, CUmemAllocationHandleType type, Call call);
+
+  CUresult import_handle(Call call);
 
   // The driver is not told when a descriptor closes, so this has to look.
   void drop_closed_exports();
@@ -46,6 +49,7 @@ class VirtualMemory {
   };
 
   void finish_using(const std::vector<MemoryPointer>& memories);
+  void find_inherited();
   static void end_export(Memory& memory);
 
   Gpus& gpus_;
@@ -54,6 +58,7 @@ class VirtualMemory {
   std::map<CUdeviceptr, Mapped> mappings_;
   std::unordered_map<int, Export> exports_;
   std::atomic<bool> any_exports_{};
+  std::atomic<bool> ever_imported_{};
 };
 
 }  // namespace aliquot::memory

@@ -151,6 +151,7 @@ TEST(Decision, AThousandLaunchesBehindAWaitTakeSecondsAtMost) {
 
 TEST(Decision, ARankAidsAStalledGpuAndThenKeepsUpWithIt) {
   Situation situation = in_debt(5ms);
+  situation.here.position = 70;
   situation.other_gpus = {
       {.running_since = kStart - 10ms, .launch_cost = 1ms, .balance = 0ms, .position = 40}};
   Hold hold;
@@ -171,6 +172,9 @@ TEST(Decision, AidStopsAtTheOverdraft) {
   situation.other_gpus = {
       {.running_since = kStart - 10ms, .launch_cost = 1ms, .balance = -1h, .position = 40}};
   Habits habits;
+  EXPECT_GE(time_held(situation, habits, 1s), 239ms);
+  EXPECT_LE(situation.now - kStart, 251ms) << "a long stall deepens the overdraft";
+  situation.here.balance = -11s;
   EXPECT_GE(time_held(situation, habits, 1s), 1s);
 }
 

@@ -233,7 +233,9 @@ def heap():
     cuda, stream, figure = start()
     cuda.cuCtxSetLimit(cu.LIMIT_HEAP, 512 * MIB)
     assert figure.change() == near(0)
-    cuda.launch(cuda.function("allocating", ptx.WITH_MALLOC), stream=stream)
+    allocating = cuda.function("allocating", ptx.WITH_MALLOC)
+    assert figure.change() < 200 * MIB  # The real driver loads its device runtime with the module.
+    cuda.launch(allocating, stream=stream)
     assert figure.change() == near(514)
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import os
+import sys
 import time
 from pathlib import Path
 
@@ -60,7 +61,10 @@ def test_an_allocation_is_ordinary_device_memory_that_can_be_exported(twins, all
 @pytest.mark.parametrize("undone", ["LD_PRELOAD", "LD_LIBRARY_PATH"])
 def test_cublas_starts_and_is_held_with_either_way_of_injection_alone(launcher, allocations, undone):
     require_modules("cuda.pathfinder", "nvidia")
-    worker = launcher.share(2048, 30).start(["env", f"{undone}={os.environ.get(undone, '')}", *allocations])
+    # Through Python, because `aliquot run` refuses an `env` that drops LD_PRELOAD.
+    undo = "import os, sys; os.environ[sys.argv[1]] = sys.argv[2]; os.execv(sys.argv[3], sys.argv[3:])"
+    command = [sys.executable, "-c", undo, undone, os.environ.get(undone, ""), *allocations]
+    worker = launcher.share(2048, 30).start(command)
     assert worker.call("open_cublas") == SUCCESS
     assert worker.call("take", "plain", 2048) == OUT_OF_MEMORY
 

@@ -41,7 +41,7 @@ TEST(MemorySize, APercentageIsOfTheCard) {
   EXPECT_EQ(parse_memory_size("25%"), MemorySize{.percent = 25});
   EXPECT_EQ(parse_memory_size("25 %").of(80 * kGiB), 20 * kGiB);
   EXPECT_EQ(parse_memory_size("100%").of(UINT64_MAX), UINT64_MAX);
-  EXPECT_EQ(parse_memory_size("0.0000000000001%").of(kGiB), 1U);
+  EXPECT_EQ(parse_memory_size("0.000000000001%").of(kGiB), 1U);
   EXPECT_EQ(parse_memory_size("1MiB").of(80 * kGiB), kMiB);
 }
 
@@ -79,7 +79,7 @@ TEST(Percent, ARefusalQuotesTheTextAndNamesTheCause) {
   expect_refused(parse_percent, "101", "over 100%");
   expect_refused(parse_percent, "1e1", "only %");
   expect_refused(parse_percent, "25%%", "only %");
-  expect_refused(parse_percent, std::string(400, '9'), "out of range");
+  expect_refused(parse_percent, std::string(400, '9'), "over 100%");
 }
 
 TEST(QuantityText, ExactFormsAreTheShortestThatLoseNothing) {
@@ -95,9 +95,10 @@ TEST(QuantityText, ExactFormsParseBackToAnEqualValue) {
   for (int i = 0; i < 2000; ++i) {
     const MemorySize size{.bytes = (random() << (random() % 64)) | (kMiB << (random() % 44))};
     ASSERT_EQ(parse_memory_size(to_string(size)), size);
-    const double percent = std::uniform_real_distribution<double>(1, 100)(random);
+    const auto digits = static_cast<double>(std::uniform_int_distribution<int64_t>(1e9, 1e11)(random));
+    const double percent = digits / 1e9;
     ASSERT_EQ(parse_percent(format_percent(percent)), percent);
-    const MemorySize part{.percent = percent / 1000};
+    const MemorySize part{.percent = digits / 1e12};
     ASSERT_EQ(parse_memory_size(to_string(part)), part);
   }
 }

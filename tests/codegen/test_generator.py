@@ -1,0 +1,74 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from codegen import api
+
+ROOT = Path(__file__).parents[2]
+
+
+def header_of(release, name):
+    found = sorted((ROOT / ".deps" / release).rglob(f"{name}.h"))
+    if not found:
+        pytest.skip(f"the {release} headers are not in .deps")
+    return found[0]
+
+
+def check(key, header):
+    command = [sys.executable, "-m", "codegen", key, header, "--check"]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("release", ["cuda12", "cuda13"])
+@pytest.mark.parametrize("key", ["cuda", "nvml"])
+def test_every_function_of_both_releases_is_classified(release, key):
+    assert api.load(key, header_of(release, key), "c++").unclassified() == []
+
+
+@pytest.mark.parametrize(
+    ("key", "name", "parameters"),
+    [
+        ("cuda", "cuMemAllocSomehow", "size_t size"),
+        ("cuda", "cuLaunchSomething", "void"),
+        ("cuda", "cuCrunch_v2_ptsz", "CUstream stream"),
+        ("nvml", "nvmlDeviceOverheat", "nvmlDevice_t device"),
+    ],
+)
+def test_a_new_function_that_may_allocate_submit_or_change_fails_the_check(tmp_path, key, name, parameters):
+    header = tmp_path / "newer.h"
+    header.write_text(
+        f'#include "{header_of("cuda13", key)}"\nint {name}({parameters});\nint {key}GetAge(void);\n'
+    )
+    result = check(key, header)
+    assert result.returncode == 1
+    assert result.stderr.split(": ")[-1].split() == [name]
+
+
+def test_every_rule_matches_a_function():
+    for key in ("cuda", "nvml"):
+        loaded = api.load(key, header_of("cuda13", key), "c++")
+        for table in ("hooks", "harmless"):
+            used = {loaded.rule_for(table, name) for name in loaded.names}
+            assert set(loaded.rules[table].values()) <= used
+        assert loaded.undeclared_hooks() == []
+
+
+def test_the_default_stream_of_a_per_thread_variant_is_spelled_out():
+    hooks = {
+        hook.function.name: hook.expression
+        for hook in api.load("cuda", header_of("cuda13", "cuda"), "c++").hooks()
+    }
+    assert "per_thread_default(hStream)" in hooks["cuLaunchKernel_ptsz"]
+    assert "per_thread_default(nullptr)" in hooks["cuMemsetD8_v2_ptds"]
+    assert "per_thread_default" not in hooks["cuLaunchKernel"]
+
+
+def test_queries_are_never_refused_and_setters_always_are():
+    loaded = api.load("nvml", header_of("cuda13", "nvml"), "c++")
+    assert [name for name in loaded.names if "Get" in name and loaded.is_refused(name)] == []
+    allowed = [
+        name for name in loaded.names if name.startswith("nvmlDeviceSet") and not loaded.is_refused(name)
+    ]
+    assert allowed == ["nvmlDeviceSetCpuAffinity"]
