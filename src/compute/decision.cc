@@ -13,6 +13,7 @@ constexpr double kMostQueued = 128;
 // Debt is noticed at a sample. Stopping at that very moment would charge each burst half a sample too much.
 constexpr Duration kGrace = 375us;
 
+constexpr Duration kShortestStall = 2ms;
 constexpr Duration kOverdraft = 20ms;
 constexpr Duration kDeepestOverdraft = 100ms;
 // Two ranks that are both past that would spin for each other in turn, each time for longer.
@@ -30,9 +31,13 @@ Duration balance_to_resume(double rate, bool is_following) {
   return is_following ? 15ms : std::min<Duration>(4ms, scaled(20ms, rate));
 }
 
-bool is_stalled(const GpuActivity& gpu, Time now) {
-  return gpu.running_since &&
-         now - *gpu.running_since >= std::clamp<Duration>(3 * gpu.launch_cost, 2ms, 50ms);
+// Counted from this process's last finished launch, which may have been what the other was waiting for.
+Duration stalled_for(const GpuActivity& gpu, const Situation& situation) {
+  return gpu.running_since ? gpu.seen_at - std::max(*gpu.running_since, situation.last_finish) : Duration{};
+}
+
+Duration unusually_long(const GpuActivity& gpu) {
+  return std::clamp<Duration>(3 * gpu.launch_cost, kShortestStall, 50ms);
 }
 
 // Ranks with long kernels go deep into debt together, so the overdraft counts from the other's balance.
@@ -55,17 +60,17 @@ bool follows(const Situation& situation, const Habits& habits) {
 std::optional<Decision> aid(const Situation& situation, Habits& habits) {
   if (situation.stream_head_since) return std::nullopt;
   for (const GpuActivity& other : situation.other_gpus) {
-    if (!is_stalled(other, situation.now)) continue;
-    if (situation.now - *other.running_since >= kRescueAfter)
-      habits.deep_overdraft_until = situation.now + kRescueAfter;
+    const Duration stall = stalled_for(other, situation);
+    const bool is_ahead = leads(other, situation.here);
+    if (stall < (is_ahead ? kShortestStall : unusually_long(other))) continue;
+    if (stall >= kRescueAfter) habits.deep_overdraft_until = situation.now + kRescueAfter;
     if (!can_afford_to_help(situation, other, habits)) continue;
     habits.follow_until = situation.now + kFollowFor;
-    if (leads(other, situation.here)) return Decision{};
-    // The counts are out of step, since this launch is wanted. They are taken to be level after it.
-    return Decision{.position = other.position - 1};
+    // If the other is not ahead, the counts are out of step. They are taken to be level after this launch.
+    return is_ahead ? Decision{} : Decision{.position = other.position - 1};
   }
-  if (is_stalled(situation.here, situation.now) && situation.here.balance > -kOverdraft) return Decision{};
-  return std::nullopt;
+  const bool is_stalled = stalled_for(situation.here, situation) >= unusually_long(situation.here);
+  return is_stalled && situation.here.balance > -kOverdraft ? std::optional(Decision{}) : std::nullopt;
 }
 
 // A stall cannot be told from a long kernel. Waiting out the rest that is owed keeps long kernels to their

@@ -23,6 +23,7 @@ namespace aliquot::compute {
 // The share's work on one GPU, over all of its processes.
 struct GpuActivity {
   std::optional<Time> running_since;  // of the launch that has run longest
+  Time seen_at;                       // when that launch was last seen running
   Duration launch_cost{};             // usual for that launch's process
   Duration balance{};
   std::int64_t position = 0;
@@ -38,6 +39,7 @@ struct Situation {
   std::int64_t queued = 0;
   Duration launch_cost{};
   Duration longest_launch{};
+  Time last_finish;
   Time debt_noticed;
 
   // The launching thread feeds several GPUs in turn, and has begun a round of them.

@@ -92,7 +92,7 @@ void Lane::finish_up_to(std::uint64_t end, Time now) {
   }
   const std::int64_t work = at(end - 1).work_so_far;
   tally_.finished += work - std::exchange(work_finished_, work);
-  last_finish_ = now;
+  tally_.last_finish = last_finish_ = now;
   first_.store(end, std::memory_order_release);
 }
 

@@ -21,6 +21,7 @@ struct Tally {
   std::atomic<std::int64_t> submitted{};
   std::atomic<std::int64_t> finished{};
   std::atomic<Duration> longest_launch{};
+  std::atomic<Time> last_finish{};
 
   std::int64_t queued() const { return submitted - finished; }
 };

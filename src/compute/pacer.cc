@@ -66,6 +66,7 @@ Situation Pacer::observe(Lane& lane) {
   situation.queued = tally_.queued();
   situation.launch_cost = launch_cost_;
   situation.longest_launch = tally_.longest_launch;
+  situation.last_finish = tally_.last_finish;
   situation.debt_noticed = debt_noticed_;
   if (const std::optional<Lane::Head> head = lane.head(); head && situation.queued > 0) {
     situation.stream_head_since = head->since;

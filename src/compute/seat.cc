@@ -36,6 +36,7 @@ GpuActivity Seat::activity_of(const layout::Account& account, Time now) const {
     const Time since = usage.running_since;
     if (usage.busy_at.load() > now - kFreshFor && since < activity.running_since.value_or(Time::max())) {
       activity.running_since = since;
+      activity.seen_at = usage.busy_at;
       activity.launch_cost = usage.launch_cost;
     }
   }

@@ -83,8 +83,8 @@ CUresult DriverFigure::around_first_context(Call call) {
   }
   if (result != CUDA_SUCCESS) return result;
   const std::scoped_lock lock(mutex_);
-  others_ = std::move(others);
-  candidates_ = std::move(candidates);
+  // Memory that outlives contexts keeps a process listed, so one that knows itself already is not new.
+  if (candidates_.empty()) candidates_ = std::move(candidates);
   return result;
 }
 
@@ -96,20 +96,18 @@ void DriverFigure::note_context() {
 void DriverFigure::after_last_context() {
   const std::scoped_lock lock(mutex_);
   has_context_ = false;
-  candidates_.clear();
+  if (candidates_ != std::vector{own_pid()}) candidates_.clear();
 }
 
 std::optional<unsigned> DriverFigure::identify(const Processes& processes) {
   const std::scoped_lock lock(mutex_);
   if (!has_context_) return std::nullopt;
-  if (candidates_.empty() && find(processes, own_pid()) != nullptr && !contains(others_, own_pid())) {
-    candidates_.push_back(own_pid());
-  }
-  if (candidates_.size() > 1) {
+  if (candidates_.size() > 1)
     std::erase_if(candidates_, [&](unsigned pid) { return find(processes, pid) == nullptr; });
-    // The list is of this namespace if all of them exist here.
-    if (contains(candidates_, own_pid()) && std::ranges::all_of(candidates_, exists))
-      candidates_.assign(1, own_pid());
+  // The list is of this namespace if all of its processes exist here.
+  if (candidates_.size() != 1 && find(processes, own_pid()) != nullptr &&
+      std::ranges::all_of(processes, exists, &ListedProcess::pid)) {
+    candidates_.assign(1, own_pid());
   }
   if (candidates_.size() != 1) return std::nullopt;
   return candidates_.front();

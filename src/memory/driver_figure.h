@@ -39,8 +39,7 @@ class DriverFigure {
   std::atomic<nvmlDevice_t> card_{};
   std::mutex mutex_;
   bool has_context_ = false;
-  std::vector<unsigned> others_;      // listed before our first context
-  std::vector<unsigned> candidates_;  // appeared with it, and still listed
+  std::vector<unsigned> candidates_;  // appeared with the first context, and still listed
 };
 
 }  // namespace aliquot::memory

@@ -87,6 +87,7 @@ Duration time_held(Situation& situation, Habits& habits, Duration most = 60s) {
     const Decision decision = decide(situation, hold, habits);
     if (decision.goes()) break;
     situation.now += decision.wait;
+    for (GpuActivity& other : situation.other_gpus) other.seen_at = situation.now;
   }
   return situation.now - start;
 }
@@ -152,8 +153,11 @@ TEST(Decision, AThousandLaunchesBehindAWaitTakeSecondsAtMost) {
 TEST(Decision, ARankAidsAStalledGpuAndThenKeepsUpWithIt) {
   Situation situation = in_debt(5ms);
   situation.here.position = 70;
-  situation.other_gpus = {
-      {.running_since = kStart - 10ms, .launch_cost = 1ms, .balance = 0ms, .position = 40}};
+  situation.other_gpus = {{.running_since = kStart - 10ms,
+                           .seen_at = kStart,
+                           .launch_cost = 1ms,
+                           .balance = 0ms,
+                           .position = 40}};
   Hold hold;
   Habits habits;
   const Decision aid = decide(situation, hold, habits);
@@ -167,10 +171,22 @@ TEST(Decision, ARankAidsAStalledGpuAndThenKeepsUpWithIt) {
   EXPECT_GE(time_held(situation, habits, 1s), 1s);
 }
 
+TEST(Decision, AStallThatThisRankHasJustEndedGetsNoMoreAid) {
+  Situation situation = in_debt(5ms);
+  situation.last_finish = kStart - 100us;
+  situation.other_gpus = {{.running_since = kStart - 10ms, .seen_at = kStart - 200us, .launch_cost = 1ms}};
+  Hold hold;
+  Habits habits;
+  EXPECT_FALSE(decide(situation, hold, habits).goes());
+}
+
 TEST(Decision, AidStopsAtTheOverdraft) {
   Situation situation = in_debt(101ms);
-  situation.other_gpus = {
-      {.running_since = kStart - 10ms, .launch_cost = 1ms, .balance = -1h, .position = 40}};
+  situation.other_gpus = {{.running_since = kStart - 10ms,
+                           .seen_at = kStart,
+                           .launch_cost = 1ms,
+                           .balance = -1h,
+                           .position = 40}};
   Habits habits;
   EXPECT_GE(time_held(situation, habits, 1s), 239ms);
   EXPECT_LE(situation.now - kStart, 251ms) << "a long stall deepens the overdraft";
