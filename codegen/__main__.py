@@ -20,9 +20,7 @@ def main() -> None:
 
     if arguments.check:
         if names := loaded.unclassified():
-            sys.exit(
-                f"Classify these functions of {arguments.header} in codegen/annotations.toml: {' '.join(names)}"
-            )
+            sys.exit(f"Classify these functions in codegen/annotations.toml: {' '.join(names)}")
         return
     if names := loaded.undeclared_hooks():
         print(

@@ -38,7 +38,8 @@ def definition(api: Api, hook: Hook) -> str:
     if hook.is_raw:
         body = hook.expression
     elif api.key == "cuda":
-        body = f"intercept(call, [&]([[maybe_unused]] Tenant& tenant, const auto& call) {{ return {hook.expression}; }})"
+        parameters = "[[maybe_unused]] Tenant& tenant, const auto& call"
+        body = f"intercept(call, [&]({parameters}) {{ return {hook.expression}; }})"
     else:
         body = f"intercept_nvml(call, [&] {{ return {hook.expression}; }})"
     return f"""

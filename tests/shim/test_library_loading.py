@@ -18,10 +18,10 @@ LIBRARIES = ["libcuda.so.1", "libnvidia-ml.so.1", "libcuda.so", "libnvidia-ml.so
 # All are in glibc 2.17 and in musl.
 ALLOWED_IMPORTS = """
 __cxa_atexit __errno_location __stack_chk_fail __tls_get_addr abort aligned_alloc clock_gettime closedir
-dl_iterate_phdr dlerror dlopen dlsym fcntl free getenv getpid gettext madvise malloc memchr memcmp memcpy memmove
-memset mmap munmap opendir prctl pthread_create pthread_detach pthread_mutex_lock pthread_mutex_trylock
-pthread_mutex_unlock pthread_once pthread_self pthread_setname_np pthread_sigmask readdir realloc realpath
-secure_getenv sigfillset strchr strcmp strerror strlen strncmp strtoul syscall
+dl_iterate_phdr dlerror dlopen dlsym fcntl free getenv getpid gettext madvise malloc memchr memcmp memcpy
+memmove memset mmap munmap opendir prctl pthread_create pthread_detach pthread_mutex_lock
+pthread_mutex_trylock pthread_mutex_unlock pthread_once pthread_self pthread_setname_np pthread_sigmask
+readdir realloc realpath secure_getenv sigfillset strchr strcmp strerror strlen strncmp strtoul syscall
 """
 
 
