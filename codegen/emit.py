@@ -56,6 +56,7 @@ def hooks(api: Api) -> str:
     names = [hook.function.name for hook in api.hooks()]
     stubs = stub_names(api)
     table = "".join(f'      {{"{name}", reinterpret_cast<void*>(&::{name})}},\n' for name in names)
+    declared = "".join(f'      "{name}",\n' for name in sorted(api.functions))
     stub_table = "".join(f'      "{name}",\n' for name in stubs)
     return f"""{includes}
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
@@ -73,6 +74,12 @@ static const Hook kHooks[] = {{
 {table}}};
 
 std::span<const Hook> shim::hooks() {{ return kHooks; }}
+
+std::span<const char* const> shim::declared_names() {{
+  static constexpr const char* kNames[] = {{
+{declared}  }};
+  return kNames;
+}}
 
 const char* shim::name_of_stub(unsigned index) {{
   static constexpr const char* kNames[] = {{

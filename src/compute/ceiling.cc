@@ -46,11 +46,26 @@ std::optional<Target> Ceiling::mark_tail(CUstream stream) {
   return target;
 }
 
+CUresult Ceiling::call_blocking(Pacer& pacer, Call call) {
+  pacer.begin_blocking_launch();
+  const std::unique_ptr<Pacer, void (*)(Pacer*)> ending(&pacer,
+                                                        [](Pacer* each) { each->end_blocking_launch(); });
+  sampler_.wake();
+  return call();
+}
+
+bool Ceiling::is_idle(CUdevice device) const {
+  const driver::RelaxedCapture relaxed;
+  bool idle = true;
+  streams_.for_each_lane([&](Lane& lane) { idle = idle && !lane.poll() && !lane.poll_tail(); }, device);
+  return idle;
+}
+
 CUresult Ceiling::run(const Target& target, Call call) {
   if (sampler_.exiting()) return call();
   Pacer& pacer = target.lane->pacer();
   pacer.admit(*target.lane, is_mid_round(pacer.device()), sampler_.exiting());
-  const CUresult result = call();
+  const CUresult result = launches_block_ ? call_blocking(pacer, call) : call();
   if (result == CUDA_SUCCESS && !target.lane->try_add_to_tail(target.stream, pacer.mark_all_from())) {
     mark(target, Entry::kWork, 1);
   }
@@ -86,7 +101,11 @@ CUresult Ceiling::end_capture(CUstream stream, Call call) {
 }
 
 CUresult Ceiling::destroy_stream(CUstream stream, Call call) {
-  if (const std::optional<Target> target = mark_tail(stream)) target->lane->drop_tail();
+  mark_tail(stream);
+  // Every lane, because one may have been reassigned in the middle of a launch into this stream.
+  streams_.for_each_lane([&](Lane& lane) {
+    if (lane.tail_stream() == stream) lane.drop_tail();
+  });
   streams_.forget_handles();
   const CUresult result = call();
   streams_.forget_handles();

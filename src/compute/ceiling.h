@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/environment.h"
 #include "compute/streams.h"
 
 namespace aliquot::compute {
@@ -15,6 +16,9 @@ class Ceiling {
   CUresult run(const Target& target, Call call);
   CUresult submit(Entry entry, CUstream stream, Call call);
 
+  // Whether no work of this process is known to be unfinished.
+  bool is_idle(CUdevice device) const;
+
   CUresult begin_capture(CUstream stream, Call call);
   CUresult end_capture(CUstream stream, Call call);
   CUresult destroy_stream(CUstream stream, Call call);
@@ -25,9 +29,11 @@ class Ceiling {
                            std::optional<CUdevice> only_on = std::nullopt);
 
  private:
+  CUresult call_blocking(Pacer& pacer, Call call);
   void mark(Target target, Entry entry, int launches);
   std::optional<Target> mark_tail(CUstream stream);
 
+  bool launches_block_ = variable("CUDA_LAUNCH_BLOCKING") == "1";
   Pacers pacers_;
   Sampler sampler_{pacers_};
   Streams streams_;

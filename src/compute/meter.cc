@@ -43,10 +43,11 @@ double part_of_gpu(const Claim& own, std::span<const Claim> others) {
 }
 
 Duration Meter::add(const Sample& sample, double part) {
-  const Duration gap = sample.ended - last_ended_, polling = sample.ended - sample.began;
+  const Duration polling = std::min(sample.ended - sample.began, kLongestGap);
+  const Duration gap = sample.began - last_ended_ + polling;
   Duration busy{};
   if (sample.running_since) {
-    busy = *sample.running_since <= last_ended_ ? gap : std::min(gap, std::max(kLongestGap, polling));
+    busy = *sample.running_since <= last_ended_ ? gap : std::min(gap, kLongestGap);
   } else if (was_busy_ && polling > kBlockedPoll) {
     busy = polling;
   }

@@ -98,11 +98,16 @@ void Pacer::assume_busy() {
   assumed_busy_until_ = std::max(assumed_busy_until_.load(), Clock::now()) + kAssumedLaunch;
 }
 
+void Pacer::begin_blocking_launch() {
+  blocking_since_ = Clock::now();
+  ++blocking_launches_;
+}
+
 bool Pacer::has_work() const {
   for (const Lane* lane = lanes_; lane != nullptr; lane = lane->next) {
     if (lane->has_tail()) return true;
   }
-  return tally_.queued() > 0 || Clock::now() < assumed_busy_until_.load();
+  return tally_.queued() > 0 || blocking_launches_ > 0 || Clock::now() < assumed_busy_until_.load();
 }
 
 // A sample judges the launches just before it one by one. And long kernels need marks to show progress,
@@ -118,6 +123,8 @@ void Pacer::stop_sampling() {
 
 std::optional<Time> Pacer::poll_running_since() {
   std::optional<Time> oldest;
+  if (blocking_launches_ > 0 && Clock::now() - blocking_since_.load() > 2 * kLaunchLatency)
+    oldest = blocking_since_;
   for (Lane* lane = lanes_; lane != nullptr; lane = lane->next) {
     std::optional<Lane::Head> head = lane->poll();
     if (!head) head = lane->poll_tail();

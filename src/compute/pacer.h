@@ -29,6 +29,10 @@ class Pacer {
   // From this time on, every launch needs a mark of its own.
   Time mark_all_from() const { return mark_all_from_.load(std::memory_order_relaxed); }
 
+  // For launches that return only when they have run.
+  void begin_blocking_launch();
+  void end_blocking_launch() { --blocking_launches_; }
+
   // For a launch whose event could not be recorded: it must not read as idle.
   void assume_busy();
 
@@ -57,6 +61,8 @@ class Pacer {
   std::atomic<Time> mark_all_from_{};
   std::atomic<Time> debt_noticed_{};
   std::atomic<Time> assumed_busy_until_{};
+  std::atomic<int> blocking_launches_{};
+  std::atomic<Time> blocking_since_{};
 
   std::mutex habits_mutex_;
   Habits habits_;

@@ -76,7 +76,18 @@ void* Library::handle() {
   return handle_;
 }
 
+void Library::find_in_advance(std::span<const char* const> names) {
+  found_in_advance_.get([&] {
+    auto addresses = std::make_unique<std::unordered_map<std::string_view, void*>>(names.size());
+    for (const char* name : names) addresses->emplace(name, find(name));
+    return addresses;
+  });
+}
+
 void* Library::find(const char* name) {
+  if (const auto* addresses = found_in_advance_.peek()) {
+    if (const auto found = addresses->find(name); found != addresses->end()) return found->second;
+  }
   void* library = handle();
   if (library == nullptr) return nullptr;
   void* address = dlsym(library, name);

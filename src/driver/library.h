@@ -1,6 +1,11 @@
 #pragma once
 
 #include <atomic>
+#include <span>
+#include <string_view>
+#include <unordered_map>
+
+#include "base/lazy.h"
 
 namespace aliquot::driver {
 
@@ -16,6 +21,10 @@ class Library {
   // Null if the driver lacks the function.
   void* find(const char* name);
 
+  // Looks the names up now. A later lookup takes the loader's lock, which a library's constructor may hold
+  // while it waits for a lock of Aliquot's.
+  void find_in_advance(std::span<const char* const> names);
+
   // Never null: a missing function returns the API's own error.
   void* resolve(const char* name);
 
@@ -26,6 +35,7 @@ class Library {
   StandIn stand_in_;
   std::atomic<void*> handle_{};
   std::atomic<bool> missing_{};
+  Lazy<std::unordered_map<std::string_view, void*>> found_in_advance_;
 };
 
 extern constinit Library cuda;

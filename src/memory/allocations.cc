@@ -47,7 +47,7 @@ CUresult Allocations::take(Bytes least_size, Call call, FunctionRef<Placed()> pl
   const Bytes expected = own_pages(least_size);
   if (expected > 0) gpu.reconcile_if_due();
   std::optional<Book::Change> change = gpu.reserve(expected);
-  if (!change) return CUDA_ERROR_OUT_OF_MEMORY;
+  if (!change || (least_size > 0 && !gpu.is_within_quota())) return CUDA_ERROR_OUT_OF_MEMORY;
   if (const CUresult result = call(); result != CUDA_SUCCESS) return result;
 
   // Only now is it known whether a small allocation opened a page, and what pitch the driver chose.
@@ -61,7 +61,8 @@ CUresult Allocations::take(Bytes least_size, Call call, FunctionRef<Placed()> pl
     return CUDA_SUCCESS;
   }
   gpu.book().record(unexpected);
-  if (gpu.is_within_quota()) return CUDA_SUCCESS;
+  // A free waits for the GPU, whose work may be waiting for this thread. A page too many is the lesser evil.
+  if (gpu.is_within_quota() || (unexpected <= kPage && !is_idle_(gpu.device()))) return CUDA_SUCCESS;
   const driver::RelaxedCapture relaxed;
   free(pointer, [pointer = pointer] { return real::cuMemFree_v2(pointer); });
   return CUDA_ERROR_OUT_OF_MEMORY;

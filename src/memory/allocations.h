@@ -7,7 +7,9 @@ namespace aliquot::memory {
 // Charges plain, pitched and managed allocations.
 class Allocations {
  public:
-  explicit Allocations(Contexts& contexts) : contexts_(contexts) {}
+  using IsIdle = std::function<bool(CUdevice)>;
+
+  Allocations(Contexts& contexts, IsIdle is_idle) : contexts_(contexts), is_idle_(std::move(is_idle)) {}
 
   // The legacy functions have 32-bit pointers and sizes.
   template <class Pointer>
@@ -65,6 +67,7 @@ class Allocations {
   Bytes enter(const Allocation& allocation);
 
   Contexts& contexts_;
+  IsIdle is_idle_;
   std::mutex mutex_;
   std::unordered_map<CUdeviceptr, Allocation> living_;
   std::unordered_map<CUdeviceptr, unsigned> users_of_page_;

@@ -2,13 +2,6 @@
 
 namespace aliquot::memory {
 
-namespace {
-
-// The heap comes with the 8 MiB that it has by default, and with its kernel's code.
-bool is_about(Bytes growth, Bytes promised) { return growth >= promised && growth <= promised + 32 * kMiB; }
-
-}  // namespace
-
 Book::Change::Change(Book& book, Bytes size, Listing listing) : book_(&book), size_(size), listing_(listing) {
   if (listing == Listing::kUnlisted || size == 0) return;
   const std::scoped_lock lock(book.mutex_);
@@ -34,18 +27,6 @@ std::optional<Book::Change> Book::reserve(Bytes size, Listing listing) {
   return Change(*this, size, listing);
 }
 
-void Book::mark_promised(Bytes size) {
-  const std::scoped_lock lock(mutex_);
-  promised_ += size;
-}
-
-void Book::withdraw_promise(Bytes size) {
-  const std::scoped_lock lock(mutex_);
-  size = std::min(size, promised_);
-  promised_ -= size;
-  charge_.adjust(-size);
-}
-
 std::optional<Bytes> Book::reconcile(FunctionRef<std::optional<Bytes>()> read_figure) {
   std::unique_lock lock(mutex_);
   const Bytes added_before = adds_done_, removed_before = removals_done_;
@@ -62,14 +43,19 @@ std::optional<Bytes> Book::reconcile(FunctionRef<std::optional<Bytes>()> read_fi
   const Bytes unexplained =
       std::max<Bytes>(std::clamp(unexplained_, *figure - most_known, *figure - least_known), 0);
   const Bytes growth = unexplained - std::exchange(unexplained_, unexplained);
-  const Bytes kept_promise = is_about(growth, promised_) ? std::exchange(promised_, 0) : 0;
-  charge_.adjust(growth - kept_promise);
-  return growth - kept_promise;
+  charge_.adjust(growth);
+  return growth;
 }
 
-Bytes Book::listed() {
-  const std::scoped_lock lock(mutex_);
-  return adds_done_ - removals_done_ + unexplained_;
+std::optional<Book::Excess> Book::excess(FunctionRef<std::optional<Bytes>()> read_figure) {
+  std::unique_lock lock(mutex_);
+  const Bytes added_before = adds_done_, removed_before = removals_done_;
+  lock.unlock();
+  const std::optional<Bytes> figure = read_figure();
+  if (!figure) return std::nullopt;
+  lock.lock();
+  return Excess{*figure - (added_before - removals_begun_),
+                *figure - (adds_begun_ - removed_before) - unexplained_};
 }
 
 }  // namespace aliquot::memory

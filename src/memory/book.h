@@ -48,16 +48,15 @@ class Book {
   // A change of either sign that has happened.
   void record(Bytes change, Listing listing = Listing::kListed) { Change(*this, 0, listing).settle(change); }
 
-  // Marks an unlisted charge as memory that the driver will take at some later launch. The charge ends
-  // when it is withdrawn, or when the driver's figure jumps by about that much.
-  void mark_promised(Bytes size);
-  void withdraw_promise(Bytes size);
-
   // Charges what the driver's figure shows beyond the known sizes. Returns by how much that grew, or
   // nothing if there is no figure.
   std::optional<Bytes> reconcile(FunctionRef<std::optional<Bytes>()> read_figure);
-  // What that figure should be, without the changes in progress.
-  Bytes listed();
+
+  // How far the figure is above the book, with none and with all of the changes in progress.
+  struct Excess {
+    Bytes most, least;
+  };
+  std::optional<Excess> excess(FunctionRef<std::optional<Bytes>()> read_figure);
 
  private:
   Charge charge_;
@@ -66,7 +65,6 @@ class Book {
   // Running totals of listed memory. They bound what was held at any moment of a reading of the figure.
   Bytes adds_begun_ = 0, adds_done_ = 0, removals_begun_ = 0, removals_done_ = 0;
   Bytes unexplained_ = 0;
-  Bytes promised_ = 0;
   std::uint64_t readings_begun_ = 0, newest_reading_used_ = 0;
 };
 

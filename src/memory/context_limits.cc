@@ -48,15 +48,12 @@ CUresult set_stack(Context& context, Bytes value, Call call) {
 
 // The driver takes the heap at the first launch of a kernel that uses it, which is too late to refuse.
 CUresult set_heap(Context& context, Bytes growth, Call call) {
-  Book& book = context.gpu.book();
   std::optional<Book::Change> change = context.gpu.reserve(std::max<Bytes>(growth, 0), Listing::kUnlisted);
   if (!change) return CUDA_ERROR_OUT_OF_MEMORY;
   if (const CUresult result = call(); result != CUDA_SUCCESS) return result;
-  change->commit();
   growth = std::max(growth, -context.heap_promised);
   context.heap_promised += growth;
-  if (growth > 0) book.mark_promised(growth);
-  if (growth < 0) book.withdraw_promise(-growth);
+  change->settle(growth);
   return CUDA_SUCCESS;
 }
 
@@ -79,7 +76,7 @@ Gpu::Measured with_stack_for(Context& context, Bytes frame, Call call) {
     growth = for_all_threads(context, std::max<Bytes>(frame - stack_per_thread(context), 0));
     if (growth == 0) lock.unlock();  // Otherwise it is kept, or two threads could pay for one growth.
   }
-  const Gpu::Measured measured = context.gpu.measure(context.handle, growth, call);
+  const Gpu::Measured measured = context.gpu.measure(context.handle, growth, call, &context.heap_promised);
   context.size += measured.size;
   if (growth > 0 && measured.result == CUDA_SUCCESS) context.stack_per_thread = frame;
   return measured;

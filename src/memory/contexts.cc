@@ -51,26 +51,31 @@ std::optional<CUdevice> Contexts::device_of_primary(CUcontext handle) {
   return found != of_primaries_.end() ? std::optional(found->second->gpu.device()) : std::nullopt;
 }
 
-// For a green context, or a primary one that was started through the driver's private tables.
+// For a green context, or one that was made by a way that Aliquot does not know.
 Context* Contexts::adopt(CUcontext handle) {
   const std::optional<CUdevice> device = driver::device_of(handle);
   Gpu* gpu = device ? gpus_.find(*device) : nullptr;
   if (gpu == nullptr) return nullptr;
   const std::scoped_lock gpu_lock(gpu->context_mutex());
   Context*& primary = on(*gpu).primary;
-  if (primary == nullptr) {
-    if (!driver::is_primary_active(*device)) return nullptr;
-    primary = &add(*gpu, *gpu->book().reserve(0));
+  if (is_created(handle)) return find(handle);
+  if (primary == nullptr && !driver::is_primary_active(*device)) {
+    Context& context = add(*gpu, *gpu->book().reserve(0));
+    context.handle = handle;
+    const std::scoped_lock lock(mutex_);
+    return created_[handle] = &context;
   }
+  if (primary == nullptr) primary = &add(*gpu, *gpu->book().reserve(0));
   const std::scoped_lock lock(mutex_);
   return of_primaries_[handle] = primary;
 }
 
 Context& Contexts::add(Gpu& gpu, Book::Change change) {
   gpu.figure().note_context();
-  const std::optional<Bytes> figure = gpu.figure().read();
-  Bytes size = figure ? *figure - gpu.book().listed() : 0;
-  if (figure && size <= 0) gpu.note_late_figure();
+  // The lesser bound, or another thread's allocation could pass for part of the context.
+  const std::optional<Book::Excess> excess = gpu.book().excess([&] { return gpu.figure().read(); });
+  if (excess && excess->most <= 0) gpu.note_late_figure();
+  Bytes size = excess ? excess->least + change.size() : 0;
   if (size <= 0) size = kLikelyPerThread * gpu.resident_threads();
   change.settle(size);
   gpu.reconcile();
@@ -96,7 +101,7 @@ void Contexts::remove(Context& context) {
   if (on(gpu).primary == &context) on(gpu).primary = nullptr;
   on_end_(context);
   gpu.book().record(-context.size.exchange(0));
-  gpu.book().withdraw_promise(context.heap_promised.exchange(0));
+  gpu.book().record(-context.heap_promised.exchange(0), Listing::kUnlisted);
   if (--on(gpu).living > 0) {
     gpu.reconcile();
     return;

@@ -26,8 +26,16 @@ unsigned own_pid() { return static_cast<unsigned>(getpid()); }
 
 }  // namespace
 
+DriverFigure::DriverFigure(std::string uuid)
+    : uuid_(std::move(uuid)), lists_local_pids_(driver::lists_local_pids()) {
+  if (!lists_local_pids_) open_card();
+}
+
 void DriverFigure::open_card() {
   card_ = driver::open_card(uuid_);
+  // The first call of each function takes the loader's lock, so it is made before any of Aliquot's is held.
+  for (const auto kind : {ProcessKind::kCompute, ProcessKind::kGraphics, ProcessKind::kMps})
+    driver::list_processes(card_, kind);
   state_ = Card::kOpen;
 }
 
@@ -70,7 +78,7 @@ std::optional<DriverFigure::Processes> DriverFigure::list_cuda_processes() {
 CUresult DriverFigure::around_first_context(Call call) {
   std::vector<unsigned> others, candidates;
   CUresult result = CUDA_SUCCESS;
-  if (driver::lists_local_pids()) {
+  if (lists_local_pids_) {
     result = open_card_during(call);
     candidates.push_back(own_pid());
   } else {

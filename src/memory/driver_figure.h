@@ -15,7 +15,7 @@ namespace aliquot::memory {
 // process is recognised as the entry that appears when it makes its first context.
 class DriverFigure {
  public:
-  explicit DriverFigure(std::string uuid) : uuid_(std::move(uuid)) {}
+  explicit DriverFigure(std::string uuid);
 
   CUresult around_first_context(Call call);
   void note_context();
@@ -35,6 +35,7 @@ class DriverFigure {
   std::optional<unsigned> identify(const Processes& processes);
 
   std::string uuid_;
+  bool lists_local_pids_;
   std::atomic<Card> state_{Card::kClosed};
   std::atomic<nvmlDevice_t> card_{};
   std::mutex mutex_;

@@ -37,7 +37,7 @@ void Gpu::make_room() {
   book_.charge().forget_the_dead();
 }
 
-Gpu::Measured Gpu::measure(CUcontext context, Bytes predicted, Call call) {
+Gpu::Measured Gpu::measure(CUcontext context, Bytes predicted, Call call, std::atomic<Bytes>* promised) {
   std::optional<Book::Change> change = reserve(predicted);
   if (!change) return {CUDA_ERROR_OUT_OF_MEMORY};
   const std::optional<Bytes> free_before = driver::card_free(context);
@@ -58,6 +58,9 @@ Gpu::Measured Gpu::measure(CUcontext context, Bytes predicted, Call call) {
     const Bytes guess = predicted > 0 ? 0 : std::max<Bytes>(excess - taken_by_share_meanwhile, 0);
     book_.record(guess);
     measured.size += guess;
+  }
+  if (promised != nullptr && std::max(growth.value_or(0), measured.size - predicted) >= *promised) {
+    book_.record(-promised->exchange(0), Listing::kUnlisted);
   }
   measured.fits = (excess <= 0 && growth.value_or(0) <= 0) || is_within_quota();
   return measured;

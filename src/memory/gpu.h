@@ -42,7 +42,8 @@ class Gpu {
 
   // Reserves the prediction, calls, and charges what more was taken. Without a figure from NVML, that is
   // the fall in the card's free memory, which errs on the high side when a neighbour allocates meanwhile.
-  Measured measure(CUcontext context, Bytes predicted, Call call);
+  // `promised` is an unlisted charge for memory that this call may take. It ends if that much was taken.
+  Measured measure(CUcontext context, Bytes predicted, Call call, std::atomic<Bytes>* promised = nullptr);
   // The reverse, for a call that gives back `size` and perhaps more.
   CUresult measure_release(CUcontext context, Bytes size, Call call);
 

@@ -35,6 +35,7 @@ Graphs::Needs Graphs::find(CUgraphExec executable) {
 void Graphs::remember(CUgraphExec executable, GraphNeeds needs) {
   const std::scoped_lock lock(mutex_);
   using_memory_.erase(executable);
+  launched_since_trim_.erase(executable);
   if (!needs.uses_graph_memory()) return;
   using_memory_[executable] = std::make_shared<const GraphNeeds>(std::move(needs));
   ever_used_memory_ = true;
@@ -154,9 +155,10 @@ CUresult Graphs::upload(CUgraphExec executable, Call call) {
   return needs ? map_memory(*needs, call) : call();
 }
 
-bool Graphs::is_sure_to_fit(const GraphNeeds& needs, std::vector<Book::Change>& changes) {
+bool Graphs::is_sure_to_fit(const GraphNeeds& needs, bool is_mapped, std::vector<Book::Change>& changes) {
   for (const auto& [gpu, footprint] : needs.footprint) {
-    std::optional<Book::Change> change = gpu->book().reserve(round_up(footprint, kPoolStep));
+    const Bytes growth = is_mapped ? least_growth(needs, *gpu, footprint) : round_up(footprint, kPoolStep);
+    std::optional<Book::Change> change = gpu->book().reserve(growth);
     if (!change) return false;
     changes.push_back(std::move(*change));
   }
@@ -167,7 +169,11 @@ CUresult Graphs::launch(CUgraphExec executable, CUstream stream, Call call) {
   const Needs needs = find(executable);
   if (!needs) return call();
   std::vector<Book::Change> changes;
-  if (!is_sure_to_fit(*needs, changes)) {
+  std::unique_lock lock(mutex_);
+  const auto last = launched_since_trim_.find(executable);
+  const bool is_mapped = last != launched_since_trim_.end() && last->second == stream;
+  lock.unlock();
+  if (!is_sure_to_fit(*needs, is_mapped, changes)) {
     // It may still fit in memory that graphs hold already. An upload finds out without running anything.
     changes.clear();
     if (map_memory(*needs, [&] { return real::cuGraphUpload(executable, stream); }) ==
@@ -177,7 +183,7 @@ CUresult Graphs::launch(CUgraphExec executable, CUstream stream, Call call) {
   }
   const CUresult result = call();
 
-  const std::scoped_lock lock(mutex_);
+  lock.lock();
   size_t index = 0;
   for (const auto& [gpu, footprint] : needs->footprint) {
     if (changes.empty()) {
@@ -188,6 +194,7 @@ CUresult Graphs::launch(CUgraphExec executable, CUstream stream, Call call) {
   }
   if (result == CUDA_SUCCESS) {
     for (const CUdeviceptr pointer : needs->freed) living_.erase(pointer);
+    launched_since_trim_[executable] = stream;
     living_.insert(needs->kept.begin(), needs->kept.end());
   }
   return result;
@@ -204,6 +211,7 @@ CUresult Graphs::trim(CUdevice device, Call call) {
   if (Gpu* gpu = ever_used_memory_ && result == CUDA_SUCCESS ? gpus_.find(device) : nullptr) {
     const std::scoped_lock lock(mutex_);
     gpu->book().record(read_growth(*gpu));
+    launched_since_trim_.clear();
     if (reserved_[device] == 0)
       std::erase_if(living_, [&](const auto& entry) { return entry.second.gpu == gpu; });
   }

@@ -34,7 +34,7 @@ class Graphs {
   void remember(CUgraphExec executable, GraphNeeds needs);
   CUresult build(CUgraphExec* executable, const GraphNeeds& needs, Call call);
   CUresult map_memory(const GraphNeeds& needs, Call call);
-  bool is_sure_to_fit(const GraphNeeds& needs, std::vector<Book::Change>& changes);
+  bool is_sure_to_fit(const GraphNeeds& needs, bool is_mapped, std::vector<Book::Change>& changes);
   Bytes least_growth(const GraphNeeds& needs, const Gpu& gpu, Bytes footprint);
   Bytes read_growth(const Gpu& gpu);
 
@@ -42,6 +42,7 @@ class Graphs {
   Contexts& contexts_;
   std::mutex mutex_;
   std::unordered_map<CUgraphExec, Needs> using_memory_;
+  std::unordered_map<CUgraphExec, CUstream> launched_since_trim_;
   std::unordered_map<CUdeviceptr, GraphNeeds::Block> living_;
   std::array<Bytes, driver::kMostDevices> reserved_{};
   std::atomic<bool> ever_used_memory_{};

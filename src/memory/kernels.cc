@@ -36,7 +36,8 @@ Bytes Kernels::frame_of(CUfunction function, const Context& context) {
 CUresult Kernels::load(Context& context, Call call) {
   std::atomic<bool>& overdrawn = overdrawn_[context.gpu.device()];
   if (overdrawn && !context.gpu.is_within_quota()) return CUDA_ERROR_OUT_OF_MEMORY;
-  const Gpu::Measured loaded = with_stack_for(context, 0, call);
+  const Gpu::Measured loaded = context.gpu.measure(context.handle, 0, call);
+  context.size += loaded.size;
   overdrawn = !loaded.fits;
   return loaded.fits ? loaded.result : CUDA_ERROR_OUT_OF_MEMORY;
 }

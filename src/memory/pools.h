@@ -15,11 +15,11 @@ class Pools {
                      Call call);
   CUresult note_pool(const CUmemoryPool* pool, const CUmemPoolProps* properties, Call call);
   CUresult note_pool(const CUmemoryPool* pool, CUdevice device, Call call);
-  CUresult destroy(CUmemoryPool pool, Call call);
+  CUresult destroy(CUmemoryPool handle, Call call);
   CUresult trim(Call call);
 
   // A null pool is the current one of the stream's device.
-  CUresult allocate(CUdeviceptr* pointer, size_t size, CUmemoryPool pool, CUstream stream, Call call);
+  CUresult allocate(CUdeviceptr* pointer, size_t size, CUmemoryPool handle, CUstream stream, Call call);
   // Nothing, and no call, if the pointer is not from a pool.
   std::optional<CUresult> free(CUdeviceptr pointer, Call call);
 

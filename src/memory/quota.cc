@@ -2,9 +2,10 @@
 
 namespace aliquot::memory {
 
-Quota::Quota(const Memberships& shares)
+Quota::Quota(const Memberships& shares, Allocations::IsIdle is_idle)
     : gpus(shares, [this](Gpu& gpu) { reclaim(gpu); }),
-      contexts(gpus, [this](const Context& context) { forget(context); }) {}
+      contexts(gpus, [this](const Context& context) { forget(context); }),
+      allocations(contexts, std::move(is_idle)) {}
 
 void Quota::reclaim(Gpu& gpu) {
   pools.trim_all(gpu);
@@ -40,6 +41,7 @@ CUresult Quota::synchronise(Call call) {
   if (result == CUDA_SUCCESS) {
     pools.refresh();
     allocations.after_synchronise();
+    virtual_memory.drop_closed_exports();
   }
   return result;
 }

@@ -13,7 +13,7 @@ namespace aliquot::memory {
 // The memory quota in one process: a member for each route, and the calls that concern several.
 class Quota {
  public:
-  explicit Quota(const Memberships& shares);
+  Quota(const Memberships& shares, Allocations::IsIdle is_idle);
 
   CUresult free(CUdeviceptr pointer, Call call);
   CUresult free_in_stream(CUdeviceptr pointer, CUstream stream, Call call);
@@ -41,7 +41,7 @@ class Quota {
 
   Gpus gpus;
   Contexts contexts;
-  Allocations allocations{contexts};
+  Allocations allocations;
   Pools pools{gpus, contexts, allocations};
   VirtualMemory virtual_memory{gpus};
   Objects objects{contexts};

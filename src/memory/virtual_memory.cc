@@ -83,11 +83,15 @@ void VirtualMemory::finish_using(const std::vector<MemoryPointer>& memories) {
     const std::scoped_lock lock(mutex_);
     for (const MemoryPointer& memory : memories) {
       if (--memory->users > 0) continue;
-      if (memory->exports > 0) memory->gpu->book().record(memory->size, Listing::kUnlisted);
+      if (memory->exports > 0) {
+        memory->gpu->book().record(memory->size, Listing::kUnlisted);
+        any_held_by_exports_ = true;
+      }
       memory->gpu->book().record(-memory->size);
       if (!contains(touched, memory->gpu)) touched.push_back(memory->gpu);
     }
   }
+  drop_closed_exports();
   // A sparse array or a multicast object may hold the memory still. Then the driver's figure shows it.
   for (Gpu* gpu : touched) gpu->reconcile_if_quick();
 }
@@ -103,7 +107,6 @@ CUresult VirtualMemory::export_handle(const void* exported, Handle handle, CUmem
   if (const auto found = handles_.find(handle); found != handles_.end() && file) {
     ++found->second->exports;
     exports_.emplace(descriptor, Export{found->second, *file});
-    any_exports_ = true;
   }
   return result;
 }
@@ -125,7 +128,7 @@ void VirtualMemory::end_export(Memory& memory) {
 }
 
 void VirtualMemory::drop_closed_exports() {
-  if (!any_exports_) return;
+  if (!any_held_by_exports_) return;
   const std::scoped_lock lock(mutex_);
   std::erase_if(exports_, [](const auto& entry) {
     const auto& [descriptor, exported] = entry;
@@ -135,7 +138,8 @@ void VirtualMemory::drop_closed_exports() {
     end_export(*exported.memory);
     return true;
   });
-  any_exports_ = !exports_.empty();
+  any_held_by_exports_ =
+      std::ranges::any_of(exports_, [](const auto& entry) { return entry.second.memory->users == 0; });
 }
 
 }  // namespace aliquot::memory

@@ -57,7 +57,7 @@ class VirtualMemory {
   std::unordered_multimap<Handle, MemoryPointer> handles_;  // one entry for each release that is owed
   std::map<CUdeviceptr, Mapped> mappings_;
   std::unordered_map<int, Export> exports_;
-  std::atomic<bool> any_exports_{};
+  std::atomic<bool> any_held_by_exports_{};
   std::atomic<bool> ever_imported_{};
 };
 

@@ -20,7 +20,9 @@ CUresult end_context(Tenant& tenant, CUcontext context, Call call, HasEnded has_
   memory::Contexts& contexts = tenant.quota.contexts;
   if (!contexts.is_created(context)) {
     const std::optional<CUdevice> device = contexts.device_of_primary(context);
-    return device ? release_primary(tenant, *device, call) : call();
+    return tenant.ceiling.around_teardown(
+        [&](CUcontext each) { return each == context; },
+        [&] { return device ? release_primary(tenant, *device, call) : call(); }, has_ended);
   }
   return contexts.end_created(context, [&](bool& ended) {
     return tenant.ceiling.around_teardown([&](CUcontext each) { return each == context; }, call,

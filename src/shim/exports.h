@@ -15,6 +15,7 @@ struct Hook {
 
 // Generated.
 std::span<const Hook> hooks();
+std::span<const char* const> declared_names();
 const char* name_of_stub(unsigned index);
 std::atomic<void*>& target_of_stub(unsigned index);
 

@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "base/log.h"
+#include "shim/exports.h"
 
 namespace aliquot::shim {
 namespace {
@@ -18,6 +19,7 @@ Tenant* join() {
   if (starting_environment().shares.empty()) return nullptr;
   static constinit std::atomic<bool> watching_forks{};
   if (!watching_forks.exchange(true)) pthread_atfork(nullptr, nullptr, leave_in_child);
+  driver::cuda.find_in_advance(declared_names());
   return &current_tenant.get([] { return std::make_unique<Tenant>(); });
 }
 

@@ -12,8 +12,8 @@ namespace aliquot::shim {
 // This process as a member of its shares. It joins at its first CUDA call, and a forked child joins anew.
 struct Tenant {
   Memberships shares = join_enclosing_shares();
-  memory::Quota quota{shares};
   compute::Ceiling ceiling{shares};
+  memory::Quota quota{shares, [this](CUdevice device) { return ceiling.is_idle(device); }};
 };
 
 extern constinit Lazy<Tenant> current_tenant;

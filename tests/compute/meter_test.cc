@@ -29,6 +29,9 @@ TEST(Meter, ChargesAnIntervalOnlyIfItsSampleIsBusy) {
 TEST(Meter, DoesNotChargeAStoppedProcessForTheTimeItWasStopped) {
   Meter meter = started();
   EXPECT_LE(meter.add({kStart + 1h, kStart + 1h, kStart + 1h, 5}, 1), 100ms);
+  EXPECT_LE(meter.add({kStart + 1h, kStart + 2h, kStart + 1h, 5}, 1), 100ms)
+      << "stopped inside a busy sample";
+  EXPECT_LE(meter.add({kStart + 2h, kStart + 3h, std::nullopt, 6}, 1), 100ms) << "stopped inside an idle one";
 }
 
 TEST(Meter, ChargesAPollThatWaitedForTheGpu) {

@@ -121,3 +121,10 @@ def bursts_that_end_in_a_long_kernel():
 def test_a_long_kernel_at_the_end_of_a_burst_is_charged(jobs, sim, share):
     job = jobs.start(bursts_that_end_in_a_long_kernel, prefix=share("--compute", 15))
     assert settled(sim, [job], seconds=2)[0] < 18
+
+
+def test_launches_that_block_are_charged(jobs, sim, share):
+    env = {"CUDA_LAUNCH_BLOCKING": 1, **knobs(delay="cuLaunchKernel:2")}  # The delay stands for the kernel.
+    release([jobs.start(saturate, "plain", 1, prefix=share("--compute", 25), env=env)])
+    time.sleep(1)
+    assert 80 < sim.calls("cuLaunchKernel") < 170

@@ -80,15 +80,12 @@ TEST_F(BookTest, AnOlderReadingDoesNotUndoANewerOne) {
   EXPECT_EQ(charged(), 64 * kMiB);
 }
 
-TEST_F(BookTest, APromiseEndsWhenTheDriverTakesTheMemory) {
-  book_.reserve(500 * kMiB, Listing::kUnlisted)->commit();
-  book_.mark_promised(500 * kMiB);
-  driver_says(2 * kMiB);
-  EXPECT_EQ(charged(), 502 * kMiB);
-  driver_says(512 * kMiB);
-  EXPECT_EQ(charged(), 512 * kMiB);
-  book_.withdraw_promise(500 * kMiB);
-  EXPECT_EQ(charged(), 512 * kMiB);
+TEST_F(BookTest, TheExcessIsBoundedByChangesInProgress) {
+  book_.record(100 * kMiB);
+  const auto in_progress = book_.reserve(40 * kMiB);
+  const auto excess = book_.excess([] { return std::optional(150 * kMiB); });
+  EXPECT_EQ(excess->least, 10 * kMiB);
+  EXPECT_EQ(excess->most, 50 * kMiB);
 }
 
 }  // namespace

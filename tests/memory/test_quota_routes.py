@@ -169,7 +169,7 @@ def heap_limit(cuda):
 def test_a_promised_heap_is_not_mistaken_for_a_module_of_its_size(worker, sim):
     worker.cuCtxSetLimit(cu.LIMIT_HEAP, 512 * MIB)
     allocating = worker.function("allocating", ptx.WITH_MALLOC)
-    worker.module(ptx.with_global(600 * MIB))
+    worker.module(ptx.with_global(512 * MIB))
     worker.alloc(worker.room())
     code_of(worker.launch, allocating)
     assert sim.held() <= QUOTA + 16 * MIB  # The heap that a context has anyway is not promised.
@@ -258,3 +258,25 @@ def allocate_through(cuda, way, size):
 def test_the_quota_holds_however_the_allocator_is_found(worker, sim, way):
     assert [code_of(worker.run, allocate_through, way, GIB) for _ in range(2)] == [0, cu.OUT_OF_MEMORY]
     assert sim.held() == CONTEXT_BYTES + GIB
+
+
+def test_each_context_pays_for_its_heap_once(jobs, share, sim):
+    worker = Worker(jobs, share("--memory", 8 * GIB))
+    contexts = [worker.get("cuCtxCreate_v2", 0, 0) for _ in range(2)]
+    for step in ("promise", "take"):
+        for context in contexts:
+            worker.cuCtxSetCurrent(context)
+            if step == "promise":
+                worker.cuCtxSetLimit(cu.LIMIT_HEAP, GIB)
+            else:
+                worker.launch(worker.function("allocating", ptx.WITH_MALLOC))
+    assert worker.room() == 8 * GIB - sim.held()
+
+
+def test_a_small_allocation_at_the_quota_does_not_wait_for_a_collective(worker, sim):
+    meet, streams = worker.function("meet"), [worker.stream(), worker.stream()]
+    worker.alloc(worker.room())
+    worker.launch(meet, 1, 0, 2, stream=streams[0])
+    assert [code_of(worker.alloc, 256) for _ in range(2)] == [0, cu.OUT_OF_MEMORY]
+    worker.launch(meet, 1, 0, 2, stream=streams[1])
+    assert sim.held() == QUOTA + 2 * MIB
