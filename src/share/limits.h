@@ -24,10 +24,17 @@ struct PerGpu {
   bool operator==(const PerGpu&) const = default;
 };
 
+enum class Priority { kLow, kNormal, kHigh };
+
 struct Limits {
   PerGpu<MemorySize> memory;
   PerGpu<double> compute;         // percent
   std::vector<std::string> gpus;  // UUIDs; empty means every GPU
+  PerGpu<double> guarantee;       // percent
+  Priority priority = Priority::kNormal;
+  bool paused = false;
+  bool kept = false;            // made by `create`, so it outlives its processes
+  std::vector<unsigned> users;  // who may join, besides the owner
 
   bool allows(const std::string& uuid) const { return gpus.empty() || contains(gpus, uuid); }
 

@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 
+#include <array>
+#include <charconv>
 #include <stdexcept>
 
 #include "base/file.h"
@@ -11,6 +13,7 @@ namespace {
 
 constexpr std::string_view kFirstLine = "aliquot-policy 1";
 constexpr std::string_view kLastLine = "end";  // Shows that the file is whole.
+constexpr std::array<std::string_view, 3> kPriorities = {"low", "normal", "high"};
 
 template <class T, class Format>
 std::string format_lines(const std::string& key, const PerGpu<T>& limit, Format format) {
@@ -33,6 +36,15 @@ void parse_limit(const std::vector<std::string>& words, PerGpu<T>& limit, Parse 
   value = words.back() == "none" ? std::nullopt : std::optional(parse(words.back()));
 }
 
+unsigned parse_uid(const std::string& text) {
+  unsigned uid = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), uid);
+  if (error != std::errc{} || end != text.data() + text.size()) {
+    throw std::runtime_error("'" + text.substr(0, 80) + "' is not a uid");
+  }
+  return uid;
+}
+
 void parse_line(const std::string& line, Limits& limits) {
   const std::vector<std::string> words = split(line, " ");
   const bool names_gpu = words.size() >= 2 && words[1].starts_with("GPU-");
@@ -40,17 +52,42 @@ void parse_line(const std::string& line, Limits& limits) {
   if (is_limit && words[0] == "memory") return parse_limit(words, limits.memory, parse_memory_size);
   if (is_limit && words[0] == "compute") return parse_limit(words, limits.compute, parse_percent);
   if (names_gpu && words.size() == 2 && words[0] == "gpu") return limits.gpus.push_back(words[1]);
+  if (is_limit && words[0] == "guarantee") return parse_limit(words, limits.guarantee, parse_percent);
+  if (words.size() == 2 && words[0] == "user") return limits.users.push_back(parse_uid(words[1]));
+  if (words.size() == 2 && words[0] == "priority") {
+    limits.priority = parse_priority(words[1]);
+    return;
+  }
+  if (line == "paused" || line == "kept") {
+    (line == "paused" ? limits.paused : limits.kept) = true;
+    return;
+  }
   throw std::runtime_error("this version of Aliquot does not understand the line '" + line.substr(0, 80) +
                            "'");
 }
 
 }  // namespace
 
+Priority parse_priority(std::string_view text) {
+  for (size_t index = 0; index < kPriorities.size(); ++index) {
+    if (text == kPriorities[index]) return static_cast<Priority>(index);
+  }
+  throw std::runtime_error("'" + std::string(text.substr(0, 80)) +
+                           "' is not a priority: write high, normal or low");
+}
+
+std::string to_string(Priority priority) { return std::string(kPriorities[static_cast<size_t>(priority)]); }
+
 std::string format_policy(const Limits& limits) {
   std::string text = std::string(kFirstLine) + "\n";
   for (const std::string& uuid : limits.gpus) text += "gpu " + uuid + "\n";
   text += format_lines("memory", limits.memory, [](MemorySize size) { return to_string(size); });
   text += format_lines("compute", limits.compute, format_percent);
+  text += format_lines("guarantee", limits.guarantee, format_percent);
+  if (limits.priority != Priority::kNormal) text += "priority " + to_string(limits.priority) + "\n";
+  if (limits.paused) text += "paused\n";
+  if (limits.kept) text += "kept\n";
+  for (const unsigned uid : limits.users) text += "user " + std::to_string(uid) + "\n";
   return text.append(kLastLine).append("\n");
 }
 

@@ -9,6 +9,10 @@
 
 namespace aliquot {
 
+// "low", "normal" or "high". Anything else throws.
+Priority parse_priority(std::string_view text);
+std::string to_string(Priority priority);
+
 std::string format_policy(const Limits& limits);
 
 // Throws for anything that it does not fully understand: a limit must not be lost by misreading.

@@ -17,6 +17,13 @@ constexpr std::string_view kVersion1 =
     "memory GPU-b 25%\n"
     "compute 12.5%\n"
     "compute GPU-a none\n"
+    "guarantee 10%\n"
+    "guarantee GPU-a 60%\n"
+    "priority high\n"
+    "paused\n"
+    "kept\n"
+    "user 0\n"
+    "user 4000000000\n"
     "end\n";
 
 TEST(Policy, ReadsTheFirstFormat) {
@@ -27,6 +34,28 @@ TEST(Policy, ReadsTheFirstFormat) {
   EXPECT_EQ(limits.compute.on("GPU-b"), 12.5);
   EXPECT_TRUE(limits.allows("GPU-b"));
   EXPECT_FALSE(limits.allows("GPU-c"));
+  EXPECT_EQ(limits.guarantee.on("GPU-a"), 60);
+  EXPECT_EQ(limits.guarantee.on("GPU-b"), 10);
+  EXPECT_EQ(limits.priority, Priority::kHigh);
+  EXPECT_TRUE(limits.paused && limits.kept);
+  EXPECT_THAT(limits.users, testing::ElementsAre(0, 4000000000));
+}
+
+TEST(Policy, DefaultsAreNotWritten) { EXPECT_EQ(format_policy({}), "aliquot-policy 1\nend\n"); }
+
+TEST(Policy, EveryPriorityComesBack) {
+  for (const Priority priority : {Priority::kLow, Priority::kNormal, Priority::kHigh}) {
+    Limits limits;
+    limits.priority = priority;
+    EXPECT_EQ(parse_policy(format_policy(limits)), limits);
+  }
+}
+
+TEST(Policy, ABadValueIsAnError) {
+  for (const std::string line : {"guarantee 101", "priority top", "priority", "paused no", "kept 1",
+                                 "user ann", "user -1", "user 1x", "user 4294967296"}) {
+    EXPECT_THROW(parse_policy("aliquot-policy 1\n" + line + "\nend\n"), std::runtime_error) << line;
+  }
 }
 
 TEST(Policy, WritesWhatItRead) { EXPECT_EQ(format_policy(parse_policy(kVersion1)), kVersion1); }
