@@ -32,7 +32,7 @@ void Ceiling::mark(Target target, Entry entry, int launches) {
     target = *again;
   }
   if (entry == Entry::kWait) return;
-  if (marked == Lane::Marked::kDriverFailed && target.lane->pacer().has_ceiling()) {
+  if (marked == Lane::Marked::kDriverFailed && target.lane->pacer().is_constrained()) {
     complain(
         "the driver would not record an event, so some GPU time is estimated and the job may run slowly");
     target.lane->pacer().assume_busy();

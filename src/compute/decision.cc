@@ -1,6 +1,7 @@
 #include "compute/decision.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace aliquot::compute {
 namespace {
@@ -62,14 +63,15 @@ std::optional<Decision> aid(const Situation& situation, Habits& habits) {
   for (const GpuActivity& other : situation.other_gpus) {
     const Duration stall = stalled_for(other, situation);
     const bool is_ahead = leads(other, situation.here);
-    if (stall < (is_ahead ? kShortestStall : unusually_long(other))) continue;
+    if (!situation.turn.may_help || stall < (is_ahead ? kShortestStall : unusually_long(other))) continue;
     if (stall >= kRescueAfter) habits.deep_overdraft_until = situation.now + kRescueAfter;
     if (!can_afford_to_help(situation, other, habits)) continue;
-    habits.follow_until = situation.now + kFollowFor;
     // If the other is not ahead, the counts are out of step. They are taken to be level after this launch.
-    return is_ahead ? Decision{} : Decision{.position = other.position - 1};
+    return Decision{.position = is_ahead ? std::nullopt : std::optional(other.position - 1),
+                    .coupled_until = situation.now + kFollowFor};
   }
-  const bool is_stalled = stalled_for(situation.here, situation) >= unusually_long(situation.here);
+  const bool is_stalled =
+      situation.turn.may_help && stalled_for(situation.here, situation) >= unusually_long(situation.here);
   return is_stalled && situation.here.balance > -kOverdraft ? std::optional(Decision{}) : std::nullopt;
 }
 
@@ -87,7 +89,7 @@ Duration patience(const Situation& situation, const Hold& hold, Time stall) {
 bool rescues(const Situation& situation, Hold& hold, Habits& habits) {
   std::optional<Time> stall = situation.here.running_since;
   // With nothing running, debt is paid by waiting, but a queue behind a wait does not shrink.
-  if (!stall && situation.stream_is_waiting && situation.here.balance >= Duration{})
+  if (!stall && situation.stream_is_waiting && situation.here.balance >= Duration{} && situation.turn.is_ours)
     stall = situation.stream_head_since;
   if (!stall) return false;
 
@@ -107,9 +109,27 @@ bool rescues(const Situation& situation, Hold& hold, Habits& habits) {
   return true;
 }
 
+Duration balance_that_counts(const Situation& situation, const Hold& hold) {
+  Duration balance = situation.here.balance;
+  // Holding the thread now would leave one GPU spinning for the next.
+  if (situation.is_mid_round) balance += kOverdraft;
+  const bool is_in_grace = !hold.since && situation.now - situation.debt_noticed < kGrace;
+  return is_in_grace ? std::max(balance, Duration{}) : balance;
+}
+
+Duration time_until_next_look(const Situation& situation, const Hold& hold) {
+  const Time now = situation.now;
+  if (situation.turn.run_ahead < 1ms && situation.turn.is_ours && now >= hold.rest_until) return 10us;
+  if (now < situation.coupled_until) return 100us;
+  if (now < hold.rest_until) return std::min<Duration>(hold.rest_until - now, 1ms);
+  if (!situation.turn.is_ours) return std::clamp<Duration>(situation.turn.ends - now, 20us, 200us);
+  return std::clamp<Duration>((now - *situation.stream_head_since) / 8, 100us, 1ms);
+}
+
 }  // namespace
 
 std::int64_t queue_room(double rate, Duration balance, Duration launch_cost) {
+  if (rate >= 1) return INT64_MAX;
   if (balance < Duration{}) return 0;
   // The share goes on earning while its queue runs, so a high ceiling needs hardly any bound.
   const double affordable =
@@ -117,30 +137,40 @@ std::int64_t queue_room(double rate, Duration balance, Duration launch_cost) {
   return static_cast<std::int64_t>(std::min(affordable, kMostQueued) / std::max(1 - rate, 1e-6));
 }
 
-Decision decide(const Situation& situation, Hold& hold, Habits& habits) {
-  const Time now = situation.now;
-  const bool is_following = now < habits.follow_until;
-  Duration balance = situation.here.balance;
-  // Holding the thread now would leave one GPU spinning for the next.
-  if (situation.is_mid_round) balance += kOverdraft;
-  if (!hold.since && now - situation.debt_noticed < kGrace) balance = std::max(balance, Duration{});
-  if (balance < Duration{} && now >= hold.rest_until) {
-    hold.rest_until =
-        now + time_to_earn(balance_to_resume(situation.rate, is_following) - balance, situation.rate);
-  }
-  const bool is_resting = now < hold.rest_until;
-  const bool has_room = !situation.stream_head_since ||
-                        situation.queued < queue_room(situation.rate, balance, situation.launch_cost);
-  if (!is_resting && has_room) return {};
+std::int64_t queue_room(const Turn& turn, Duration launch_cost) {
+  if (!turn.is_ours) return 0;
+  if (turn.run_ahead == Duration::max()) return INT64_MAX;
+  // With fewer than two, the GPU would idle between them.
+  const std::int64_t fewest = turn.run_ahead > Duration{} ? 2 : 1;
+  return std::clamp<std::int64_t>(turn.run_ahead / std::max<Duration>(launch_cost, 1us), fewest, 256);
+}
 
-  hold.since = hold.since.value_or(now);
-  if (is_following && follows(situation, habits)) return {};
+bool is_resting(const Situation& situation, Hold& hold) {
+  const Time now = situation.now;
+  const Duration balance = balance_that_counts(situation, hold);
+  if (std::exchange(hold.rest_rate, situation.rate) != situation.rate) hold.rest_until = {};
+  if (balance < Duration{} && now >= hold.rest_until) {
+    const Duration wanted = balance_to_resume(situation.rate, now < situation.coupled_until);
+    hold.rest_until = now + time_to_earn(wanted - balance, situation.rate);
+  }
+  return now < hold.rest_until;
+}
+
+Decision decide(const Situation& situation, Hold& hold, Habits& habits) {
+  const std::int64_t room =
+      std::min(queue_room(situation.rate, balance_that_counts(situation, hold), situation.launch_cost),
+               queue_room(situation.turn, situation.launch_cost));
+  const bool has_room = !situation.stream_head_since || situation.queued < room;
+  if (!is_resting(situation, hold) && situation.turn.is_ours && has_room) return {};
+
+  hold.since = hold.since.value_or(situation.now);
+  if (situation.now < situation.coupled_until && situation.turn.may_help && follows(situation, habits))
+    return {};
   if (const std::optional<Decision> aiding = aid(situation, habits)) return *aiding;
   if (rescues(situation, hold, habits)) return {};
-
-  if (is_following) return {.wait = 100us, .position = {}};
-  if (is_resting) return {.wait = std::min<Duration>(hold.rest_until - now, 1ms), .position = {}};
-  return {.wait = std::clamp<Duration>((now - *situation.stream_head_since) / 8, 100us, 1ms), .position = {}};
+  Decision waiting;
+  waiting.wait = time_until_next_look(situation, hold);
+  return waiting;
 }
 
 }  // namespace aliquot::compute

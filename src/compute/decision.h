@@ -2,7 +2,7 @@
 
 // Whether a launch may go now. Nothing here reads a clock or calls the driver.
 //
-// A launch waits while its share is in debt, or while enough work is queued to put it there. But queued
+// A launch waits while its share is in debt or out of turn, or while enough work is queued. But queued
 // work may itself be waiting for that launch, as in a collective, so three rules let it through early.
 // What such a launch uses is charged like any other, which is why the ceiling holds over time.
 //
@@ -29,9 +29,19 @@ struct GpuActivity {
   std::int64_t position = 0;
 };
 
+// What taking turns with other shares allows.
+struct Turn {
+  bool is_ours = true;
+  bool may_help = true;                  // out of turn, by aiding or following
+  Duration run_ahead = Duration::max();  // the most work to have queued
+  Time ends;
+};
+
 struct Situation {
   Time now;
-  double rate = 0;  // the ceiling, above 0 and below 1
+  double rate = 0;  // the ceiling, above 0 and at most 1
+  Turn turn;
+  Time coupled_until;  // until when the share's GPUs follow each other
   GpuActivity here;
   std::vector<GpuActivity> other_gpus;
 
@@ -54,13 +64,13 @@ struct Situation {
 struct Hold {
   std::optional<Time> since;
   Time rest_until;
+  double rest_rate = 0;  // the ceiling for which that was worked out
   Time watching_since;   // the later of `since` and the start of the stall
   Duration rest_owed{};  // as it was then
 };
 
 // What is remembered from one launch to the next.
 struct Habits {
-  Time follow_until;
   Time deep_overdraft_until;
   Time rescued_stall;
   std::int64_t rescue_batch = 0;
@@ -71,11 +81,18 @@ struct Decision {
   Duration wait{};                       // zero to go; otherwise ask again after this long
   std::optional<std::int64_t> position;  // to take up before counting the launch
 
+  std::optional<Time> coupled_until;
+
   bool goes() const { return wait == Duration{}; }
 };
 
 // How many launches a process may have queued.
 std::int64_t queue_room(double rate, Duration balance, Duration launch_cost);
+
+std::int64_t queue_room(const Turn& turn, Duration launch_cost);
+
+// Whether the ceiling holds the launch now. If not, the caller asks for a turn before it decides.
+bool is_resting(const Situation& situation, Hold& hold);
 
 Decision decide(const Situation& situation, Hold& hold, Habits& habits);
 

@@ -61,6 +61,7 @@ class Lane {
   Marked mark(Key key, CUstream stream, Entry entry, int launches);
 
   bool has_tail() const { return launches_ > std::max(work_marked_.load(), tail_ended_at_.load()); }
+  std::int64_t launches() const { return launches_; }
   CUstream tail_stream() const { return tail_stream_; }
   // Once this returns, the stream is not queried again until there is a new tail.
   void drop_tail();

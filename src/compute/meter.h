@@ -46,12 +46,17 @@ class Meter {
   // The recent GPU time of a launch. It starts high, so that nothing runs far ahead before it is measured.
   Duration launch_cost() const;
 
+  // For each sample of a time in which the process launched as it liked: how full its queue was, from 0 to 1.
+  void add_fullness(double fullness) { fullness_ += (fullness - fullness_) / 64; }
+  bool has_gaps() const { return fullness_ < 0.6; }
+
  private:
   Time last_ended_;
   bool was_busy_ = false;
   std::int64_t finished_ = 0;
   Duration recent_time_ = 4ms;
   double recent_launches_ = 0;
+  double fullness_ = 1;
 };
 
 }  // namespace aliquot::compute

@@ -2,71 +2,124 @@
 
 #include <fcntl.h>
 
+#include "compute/allowance.h"
+#include "share/policy.h"
+
 namespace aliquot::compute {
 namespace {
 
-constexpr Duration kSearchEvery = 50ms;
+constexpr Duration kSearchEvery = 30ms;
 constexpr Duration kActiveFor = 1s;
-constexpr size_t kMostOpen = 64;  // The descriptors are the program's. Claims left out only raise the charge.
+constexpr size_t kMostOpen = 128;     // The descriptors are the program's.
+constexpr size_t kMostOpenIdle = 16;  // Each costs a read at every sample.
+
+// Nothing true is further ahead, so garbage does not read as work.
+constexpr Duration kLongestWish = 20ms;
+
+// Keeps sums of times from overflowing.
+constexpr Duration kSane = Duration::max() / 8;
+Duration sane(Duration value) { return std::clamp(value, -kSane, kSane); }
+Time sane(Time value) { return Time(sane(value.time_since_epoch())); }
 
 }  // namespace
 
-std::optional<Neighbours::Share> Neighbours::open(const std::string& folder) const {
+Terms::Terms(const Limits& limits, const std::string& uuid)
+    : priority(limits.priority),
+      guarantee(limits.guarantee.on(uuid).value_or(0) / 100),
+      ceiling(limits.compute.on(uuid).value_or(100) / 100),
+      paused(limits.paused) {}
+
+Standing standing_in(const layout::Account& account) {
+  const layout::Turns& turns = account.turns;
+  const auto grounds = std::clamp(turns.grounds.load(), 0, static_cast<std::int32_t>(Grounds::kStarved));
+  return {sane(turns.arrived_at), sane(turns.turn_since), static_cast<Grounds>(grounds),
+          sane(Time(Duration(turns.owed_since))), sane(Duration(turns.used))};
+}
+
+std::optional<Contender> contender_in(const layout::Account& account, size_t slots, const Terms& terms,
+                                      std::uint64_t id, Time now) {
+  if (terms.paused || (terms.ceiling < 1 && account.paid_until.load() > now)) return std::nullopt;
+  bool has_work = false, has_gaps = true;
+  for (const layout::Usage& usage : std::span(account.usage).first(slots)) {
+    if (const Time until = usage.wants_until; until <= now || until > now + kLongestWish) continue;
+    has_work = true;
+    has_gaps = has_gaps && usage.has_gaps != 0;
+  }
+  if (!has_work) return std::nullopt;
+  return Contender{id, terms.priority, terms.guarantee, has_gaps, standing_in(account)};
+}
+
+void add_claim(const layout::Usage& usage, bool is_own_share, std::vector<Claim>& claims) {
+  if (const Time busy_at = usage.busy_at; busy_at != Time{})
+    claims.push_back({busy_at, usage.running_since, usage.claim, is_own_share});
+}
+
+bool Neighbours::read_account(const File& file, off_t offset, size_t slots) {
+  return file.read_at(offset, account_.get(),
+                      offsetof(layout::Account, usage) + slots * sizeof(layout::Usage));
+}
+
+std::optional<Neighbours::Share> Neighbours::open(const std::string& folder, Time now,
+                                                  Priority own_priority) try {
   File file = File::try_open(SharedState::path_in(folder), O_RDONLY | O_NOFOLLOW);
   layout::Header header{};
   if (!file || !file.read_at(0, &header, sizeof header) ||
-      !std::ranges::equal(header.version, layout::kVersion)) {
+      !std::ranges::equal(header.version, layout::kVersion))
     return std::nullopt;
+  const auto key = std::ranges::find(header.gpu_keys, layout::gpu_key(uuid_),
+                                     [](const auto& each) { return each.load(); });
+  if (key == header.gpu_keys.end()) return std::nullopt;
+  const auto offset = static_cast<off_t>(offsetof(layout::State, accounts) +
+                                         (key - header.gpu_keys.begin()) * sizeof(layout::Account));
+  const size_t slots = std::min<size_t>(header.slots_used, layout::kMostProcesses);
+  if (!read_account(file, offset, slots)) return std::nullopt;
+
+  bool is_active = false, is_present = false;
+  for (size_t slot = 0; slot < slots; ++slot) {
+    const layout::Usage& usage = account_->usage[slot];
+    is_active = is_active ||
+                (usage.wants_until.load() > now - kActiveFor && usage.wants_until.load() < now + kActiveFor);
+    is_present = is_present ||
+                 (usage.has_context != 0 && file.would_block(static_cast<off_t>(slot), File::Lock::kShared));
   }
-  for (size_t index = 0; index < layout::kMostGpus; ++index) {
-    if (header.gpu_keys[index] != gpu_key_) continue;
-    const size_t offset = offsetof(layout::State, accounts) + index * sizeof(layout::Account) +
-                          offsetof(layout::Account, usage);
-    return Share{std::move(file), static_cast<off_t>(offset),
-                 std::min<size_t>(header.slots_used, layout::kMostProcesses)};
-  }
-  return std::nullopt;
+  if (!is_active && !is_present) return std::nullopt;
+  const Terms terms(read_policy(folder), uuid_);
+  if (!is_active && terms.priority <= own_priority && shares_.size() >= kMostOpenIdle) return std::nullopt;
+  return Share{std::move(file), offset, slots, share_id(folder), terms};
+} catch (const std::runtime_error&) {
+  return std::nullopt;  // A share with no readable policy is like a process outside Aliquot.
 }
 
-std::span<const layout::Usage> Neighbours::read(const Share& share) {
-  if (buffer_.size() < share.slots) buffer_ = std::vector<layout::Usage>(share.slots);
-  if (!share.file.read_at(share.usage_offset, buffer_.data(), share.slots * sizeof(layout::Usage))) return {};
-  return {buffer_.data(), share.slots};
-}
-
-void Neighbours::find_active_shares(Time now) {
-  active_.clear();
-  const auto is_active = [&](const layout::Usage& usage) { return usage.load_at.load() > now - kActiveFor; };
-  for (const std::string& user_folder : list_folder(parent_of(parent_of(own_.folder)))) {
+void Neighbours::search_if_due(Time now, Priority own_priority, Duration late_by) {
+  if (now < next_search_ + late_by) return;
+  shares_.clear();
+  for (const std::string& user_folder : list_folder(parent_of(parent_of(own_folder_)))) {
     for (const std::string& folder : list_folder(user_folder)) {
-      std::optional<Share> share =
-          folder != own_.folder && active_.size() < kMostOpen ? open(folder) : std::nullopt;
-      if (share && std::ranges::any_of(read(*share), is_active)) active_.push_back(std::move(*share));
+      if (folder == own_folder_ || shares_.size() >= kMostOpen) continue;
+      if (std::optional<Share> share = open(folder, now, own_priority)) shares_.push_back(std::move(*share));
     }
   }
-  next_search_ = now + std::clamp<Duration>(200 * (Clock::now() - now), kSearchEvery, 1s);
+  next_search_ = now + std::clamp<Duration>(200 * (Clock::now() - now), kSearchEvery, 70ms);
 }
 
-void Neighbours::add_claim(const layout::Usage& usage, bool is_own_share) {
-  if (const Time busy_at = usage.busy_at; busy_at != Time{})
-    claims_.push_back({busy_at, usage.running_since, usage.claim, is_own_share});
-}
-
-std::span<const Claim> Neighbours::claims(Time now) {
-  if (now >= next_search_) find_active_shares(now);
-  claims_.clear();
-  for (size_t slot = 0; slot < own_.state.slots_used(); ++slot) {
-    if (slot != own_.slot) add_claim(account_.usage[slot], true);
+void Neighbours::read(Time now, std::vector<Claim>& claims, std::vector<Contender>& contenders) {
+  for (const Share& share : shares_) {
+    if (!read_account(share.file, share.account_offset, share.slots)) continue;
+    for (const layout::Usage& usage : std::span(account_->usage).first(share.slots))
+      add_claim(usage, false, claims);
+    if (const auto contender = contender_in(*account_, share.slots, share.terms, share.id, now))
+      contenders.push_back(*contender);
   }
-  for (const Share& share : active_) {
-    for (const layout::Usage& usage : read(share)) add_claim(usage, false);
-  }
-  return claims_;
 }
 
-void Neighbours::forget() {
-  active_.clear();
-  next_search_ = {};
+bool Neighbours::any_above(Priority priority) const {
+  return std::ranges::any_of(
+      shares_, [&](const Share& share) { return !share.terms.paused && share.terms.priority > priority; });
+}
+
+bool Neighbours::any_guaranteed() const {
+  return std::ranges::any_of(
+      shares_, [](const Share& share) { return !share.terms.paused && share.terms.guarantee > 0; });
 }
 
 }  // namespace aliquot::compute

@@ -9,22 +9,22 @@ constexpr int kLanesToKeep = 64;
 constexpr Duration kAssumedLaunch = 10ms;
 constexpr Duration kShortLaunch = 20us;
 
-std::vector<Seat> seats_in(const Memberships& shares, const std::string& uuid) {
-  std::vector<Seat> seats;
-  for (const auto& share : shares) seats.emplace_back(*share, uuid);
-  return seats;
-}
-
 }  // namespace
 
 Pacer::Pacer(const Memberships& shares, CUdevice device, const std::string& uuid)
-    : device_(device),
-      seats_(seats_in(shares, uuid)),
-      has_ceiling_(
-          std::ranges::any_of(seats_, [](const Seat& seat) { return seat.allowance().has_value(); })),
-      launch_cost_(Meter().launch_cost()),
-      neighbours_(*shares.front(), seats_.front().account(), uuid) {
+    : device_(device), launch_cost_(Meter().launch_cost()), contest_(*shares.front(), uuid), video_(uuid) {
+  for (const auto& share : shares) seats_.emplace_back(*share, uuid);
   meter_.restart(Clock::now());
+}
+
+bool Pacer::is_constrained() const {
+  return contest_.has_neighbours() || std::ranges::any_of(seats_, &Seat::has_ceiling);
+}
+
+// Returns whether any of the shares is paused.
+bool Pacer::follow_policies() {
+  for (Seat& seat : seats_) seat.follow_policy();
+  return std::ranges::any_of(seats_, &Seat::is_paused);
 }
 
 Lane& Pacer::lane_for(Lane::Key key) {
@@ -44,16 +44,15 @@ Lane& Pacer::lane_for(Lane::Key key) {
 // Of nested shares, the one with the longest rest owed or, if none is in debt, the least room.
 Seat& Pacer::tightest_seat(Time now) {
   return *std::ranges::min_element(seats_, {}, [&](const Seat& seat) {
-    if (!seat.allowance()) return Duration::max();
-    const Duration balance = seat.allowance()->balance(now);
-    const double rate = seat.allowance()->rate();
-    return scaled(balance, 1 / (balance < Duration{} ? rate : 1 - rate));
+    if (!seat.has_ceiling()) return Duration::max();
+    const Duration balance = seat.balance(now);
+    return scaled(balance, 1 / (balance < Duration{} ? seat.rate() : std::max(1 - seat.rate(), 1e-6)));
   });
 }
 
-std::int64_t Pacer::room_at(Time now) {
-  const Allowance& allowance = *tightest_seat(now).allowance();
-  return queue_room(allowance.rate(), allowance.balance(now), launch_cost_);
+std::int64_t Pacer::room_at(Time now, const Turn& turn) {
+  const Seat& seat = tightest_seat(now);
+  return std::min(queue_room(seat.rate(), seat.balance(now), launch_cost_), queue_room(turn, launch_cost_));
 }
 
 Situation Pacer::observe(Lane& lane) {
@@ -78,18 +77,28 @@ Situation Pacer::observe(Lane& lane) {
 void Pacer::wait(Lane& lane, bool is_mid_round, const std::atomic<bool>& exiting) {
   Hold hold;
   while (!exiting) {
+    if (follow_policies()) {
+      hold = {};
+      sleep_for(10ms);
+      continue;
+    }
     Situation situation = observe(lane);
     situation.is_mid_round = is_mid_round;
     Seat& seat = tightest_seat(situation.now);
     seat.describe(situation);
+    if (!is_resting(situation, hold)) situation.turn = contest_.ask(situation.now, hold.since.has_value());
     std::unique_lock lock(habits_mutex_);
     const Decision decision = decide(situation, hold, habits_);
     lock.unlock();
     if (decision.position) seat.take_position(*decision.position);
+    if (decision.coupled_until) {
+      for (Seat& each : seats_) each.couple_gpus_until(*decision.coupled_until);
+    }
     if (decision.goes()) {
-      room_ = room_at(situation.now);
+      room_ = situation.now < hold.rest_until ? 0 : room_at(situation.now, situation.turn);
       return;
     }
+    was_held_.store(true, std::memory_order_relaxed);
     sleep_for(decision.wait);
   }
 }
@@ -107,7 +116,8 @@ bool Pacer::has_work() const {
   for (const Lane* lane = lanes_; lane != nullptr; lane = lane->next) {
     if (lane->has_tail()) return true;
   }
-  return tally_.queued() > 0 || blocking_launches_ > 0 || Clock::now() < assumed_busy_until_.load();
+  return uses_video_ || tally_.queued() > 0 || blocking_launches_ > 0 ||
+         Clock::now() < assumed_busy_until_.load();
 }
 
 // A sample judges the launches just before it one by one. And long kernels need marks to show progress,
@@ -118,7 +128,6 @@ void Pacer::start_sampling(Time from) { meter_.restart(from); }
 
 void Pacer::stop_sampling() {
   room_ = 0;  // Nothing keeps it current now, while the share's other processes may spend.
-  neighbours_.forget();
 }
 
 std::optional<Time> Pacer::poll_running_since() {
@@ -134,6 +143,22 @@ std::optional<Time> Pacer::poll_running_since() {
   return oldest;
 }
 
+// Returns whether the process is launching continually.
+bool Pacer::note_launches(const std::optional<Claim>& claim, double part) {
+  std::int64_t launches = 0;
+  for (const Lane* lane = lanes_; lane != nullptr; lane = lane->next) launches += lane->launches();
+  const bool has_launched = std::exchange(launches_at_last_sample_, launches) != launches;
+  samples_with_launches_ = has_launched ? std::min(samples_with_launches_ + 1, 2) : 0;
+  const bool is_launching = samples_with_launches_ == 2;
+  // Beside another process, work is pending while it waits, so only its amount tells.
+  if (was_held_.exchange(false) && claim) {
+    meter_.add_fullness(1);
+  } else if (claim || is_launching) {
+    meter_.add_fullness(!claim ? 0 : part < 1 ? claim->weight : 1);
+  }
+  return is_launching;
+}
+
 void Pacer::sample() {
   Meter::Sample sample{};
   sample.began = Clock::now();
@@ -146,19 +171,27 @@ void Pacer::sample() {
   if (sample.running_since)
     claim = {now, *sample.running_since, claim_weight(tally_.queued(), launch_cost_), true};
   const Time since = meter_.interval_start();
-  const Duration busy = meter_.add(sample, claim ? part_of_gpu(*claim, neighbours_.claims(now)) : 1);
+  const Duration interval = std::clamp<Duration>(now - since, 0ms, 10ms);
+  const double part = contest_.look(claim, now);
+  const Duration busy = meter_.add(sample, part);
   launch_cost_ = meter_.launch_cost();
+  const bool has_work = note_launches(claim, part) || claim;
 
-  const bool was_in_credit = has_ceiling_ && tightest_seat(since).allowance()->balance(since) >= Duration{};
+  // The video engines run beside the others, so their use counts against the ceiling and takes no turn.
+  const double video = video_.fraction(now);
+  uses_video_ = video > 0;
+  const Duration charged = busy + scaled(interval, video);
+
+  const bool is_paused = follow_policies();
+  const bool was_in_credit = tightest_seat(since).balance(since) >= Duration{};
   for (Seat& seat : seats_) {
     seat.publish(claim, launch_cost_);
-    if (busy > Duration{}) seat.charge(busy, since, now);
+    if (charged > Duration{}) seat.charge(charged, since, now);
     if (claim) claim->weight = 0;  // Neighbours read every share, and must count this process once.
   }
-  if (!has_ceiling_) return;
-  const bool is_in_debt = tightest_seat(now).allowance()->balance(now) < Duration{};
-  if (was_in_credit && is_in_debt && busy > Duration{}) debt_noticed_ = now;
-  room_ = room_at(now);
+  if (was_in_credit && busy > Duration{} && tightest_seat(now).balance(now) < Duration{}) debt_noticed_ = now;
+  const Turn turn = contest_.settle(has_work, meter_.has_gaps(), busy, claim ? Duration{} : interval, now);
+  room_ = is_paused ? 0 : room_at(now, turn);
 }
 
 }  // namespace aliquot::compute

@@ -1,19 +1,21 @@
 #pragma once
 
+#include "compute/contest.h"
 #include "compute/lane.h"
-#include "compute/neighbours.h"
 #include "compute/seat.h"
+#include "compute/video.h"
 
 namespace aliquot::compute {
 
-// Measures this process's time on one GPU, and holds its launches to the ceiling there.
+// Measures this process's time on one GPU, and holds its launches to its ceiling and its turns there.
 class Pacer {
  public:
   Pacer(const Memberships& shares, CUdevice device, const std::string& uuid);
 
   CUdevice device() const { return device_; }
 
-  bool has_ceiling() const { return has_ceiling_; }
+  // Whether anything depends on the measurement but the utilisation figure.
+  bool is_constrained() const;
 
   // The caller keeps two threads from assigning lanes at once.
   Lane& lane_for(Lane::Key key);
@@ -21,8 +23,7 @@ class Pacer {
 
   // Returns when a launch may go, or when `exiting` is set.
   void admit(Lane& lane, bool is_mid_round, const std::atomic<bool>& exiting) {
-    if (has_ceiling_ && tally_.queued() >= room_.load(std::memory_order_relaxed))
-      wait(lane, is_mid_round, exiting);
+    if (tally_.queued() >= room_.load(std::memory_order_relaxed)) wait(lane, is_mid_round, exiting);
     for (Seat& seat : seats_) seat.count_launch();
   }
 
@@ -48,17 +49,19 @@ class Pacer {
   void wait(Lane& lane, bool is_mid_round, const std::atomic<bool>& exiting);
   Situation observe(Lane& lane);
   Seat& tightest_seat(Time now);
-  std::int64_t room_at(Time now);
+  std::int64_t room_at(Time now, const Turn& turn);
+  bool follow_policies();
+  bool note_launches(const std::optional<Claim>& claim, double part);
   std::optional<Time> poll_running_since();
 
   CUdevice device_;
-  std::vector<Seat> seats_;
-  bool has_ceiling_ = false;
+  std::deque<Seat> seats_;
   Tally tally_;
   std::atomic<Lane*> lanes_{};
   std::atomic<std::int64_t> room_{};  // launches below this many queued go without a closer look
   std::atomic<Duration> launch_cost_;
   std::atomic<Time> mark_all_from_{};
+  std::atomic<bool> was_held_{};  // since the last sample
   std::atomic<Time> debt_noticed_{};
   std::atomic<Time> assumed_busy_until_{};
   std::atomic<int> blocking_launches_{};
@@ -68,7 +71,11 @@ class Pacer {
   Habits habits_;
 
   Meter meter_;
-  Neighbours neighbours_;
+  Contest contest_;
+  VideoUse video_;
+  bool uses_video_ = false;
+  std::int64_t launches_at_last_sample_ = 0;
+  int samples_with_launches_ = 0;  // in a row
 };
 
 }  // namespace aliquot::compute

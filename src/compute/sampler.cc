@@ -11,9 +11,10 @@
 namespace aliquot::compute {
 namespace {
 
-// A wake-up costs about 10 us of CPU. Without a ceiling the samples only feed the utilisation figure.
+// A wake-up costs about 10 us of CPU. Without a ceiling or a neighbour the samples only feed the utilisation
+// figure.
 constexpr Duration kMeanInterval = 500us;
-constexpr Duration kMeanIntervalWithoutCeiling = 1ms;
+constexpr Duration kMeanIntervalUnconstrained = 1ms;
 
 // Waking takes some microseconds more.
 constexpr Duration kMarkAllBeforeSample = 5us;
@@ -51,8 +52,8 @@ void Sampler::wake_now() {
 
 // Random, so that samples cannot fall into step with a periodic program.
 Duration Sampler::next_interval() {
-  Duration mean = kMeanIntervalWithoutCeiling;
-  for_each_pacer([&](const Pacer& pacer) { mean = pacer.has_ceiling() ? kMeanInterval : mean; });
+  Duration mean = kMeanIntervalUnconstrained;
+  for_each_pacer([&](const Pacer& pacer) { mean = pacer.is_constrained() ? kMeanInterval : mean; });
   random_ = random_ * 6364136223846793005 + 1442695040888963407;
   return scaled(mean, 0.25 + 1.5 * static_cast<double>(random_ >> 40) / (1 << 24));
 }

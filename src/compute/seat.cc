@@ -5,10 +5,27 @@
 namespace aliquot::compute {
 
 Seat::Seat(Membership& share, const std::string& uuid)
-    : state_(share.state), account_(share.state.account_for(uuid)), usage_(account_.usage[share.slot]) {
-  const double rate = share.limits.compute.on(uuid).value_or(100) / 100;
-  account_.rate = rate;
-  if (rate < 1) allowance_.emplace(account_.paid_until, rate);
+    : share_(share),
+      uuid_(uuid),
+      state_(share.state),
+      account_(share.state.account_for(uuid)),
+      usage_(account_.usage[share.slot]) {
+  follow_policy();
+}
+
+void Seat::follow_policy() {
+  const Limits& limits = share_.limits();
+  if (applied_ == &limits) return;
+  const double rate = limits.compute.on(uuid_).value_or(100) / 100;
+  // Debt is kept as a time of rest, so the first process to see a new ceiling converts it.
+  if (const double old_rate = account_.rate.exchange(rate);
+      old_rate != rate && old_rate > 0 && old_rate <= 1) {
+    const Time now = Clock::now();
+    account_.paid_until = now - scaled(Allowance::balance(account_.paid_until, old_rate, now), 1 / rate);
+  }
+  rate_ = rate;
+  paused_ = limits.paused;
+  applied_ = &limits;
 }
 
 void Seat::publish(const std::optional<Claim>& claim, Duration launch_cost) {
@@ -21,7 +38,7 @@ void Seat::publish(const std::optional<Claim>& claim, Duration launch_cost) {
 }
 
 void Seat::charge(Duration busy, Time since, Time now) {
-  if (allowance_) allowance_->spend(busy, since);
+  if (has_ceiling()) allowance().spend(busy, since);
   add_load(usage_, busy, now);
 }
 
@@ -29,7 +46,8 @@ GpuActivity Seat::activity_of(const layout::Account& account, Time now) const {
   // Long enough for a sampler that is short of CPU, and short enough to forget a killed process.
   constexpr Duration kFreshFor = 100ms;
   GpuActivity activity;
-  activity.balance = Allowance::balance(account.paid_until, account.rate, now);
+  const double rate = account.rate;
+  activity.balance = rate < 1 ? Allowance::balance(account.paid_until, rate, now) : Allowance::kMostSaved;
   activity.position = account.position;
   for (size_t slot = 0; slot < state_.slots_used(); ++slot) {
     const layout::Usage& usage = account.usage[slot];
@@ -44,9 +62,10 @@ GpuActivity Seat::activity_of(const layout::Account& account, Time now) const {
 }
 
 void Seat::describe(Situation& situation) const {
-  situation.rate = allowance_->rate();
+  situation.rate = rate_;
   situation.here = activity_of(account_, situation.now);
-  situation.here.balance = allowance_->balance(situation.now);
+  situation.here.balance = balance(situation.now);
+  situation.coupled_until = state_.gpus_coupled_until();
   for (const layout::Account* other : state_.accounts()) {
     if (other != &account_ && other->rate > 0)
       situation.other_gpus.push_back(activity_of(*other, situation.now));

@@ -13,10 +13,17 @@ class Seat {
  public:
   Seat(Membership& share, const std::string& uuid);
 
-  const layout::Account& account() const { return account_; }
+  // Call it before the others, to take up a change of policy.
+  void follow_policy();
 
-  // Nothing without a ceiling.
-  const std::optional<Allowance>& allowance() const { return allowance_; }
+  bool is_paused() const { return paused_; }
+  bool has_ceiling() const { return rate_ < 1; }
+  double rate() const { return rate_; }
+  Duration balance(Time now) const {
+    return has_ceiling() ? allowance().balance(now) : Allowance::kMostSaved;
+  }
+
+  void couple_gpus_until(Time until) { state_.couple_gpus_until(until); }
 
   void count_launch() { account_.position.fetch_add(1, std::memory_order_relaxed); }
   void take_position(std::int64_t position) { account_.position = position; }
@@ -30,10 +37,16 @@ class Seat {
  private:
   GpuActivity activity_of(const layout::Account& account, Time now) const;
 
+  Allowance allowance() const { return {account_.paid_until, rate_}; }
+
+  Membership& share_;
+  std::string uuid_;
   const SharedState& state_;
   layout::Account& account_;
   layout::Usage& usage_;
-  std::optional<Allowance> allowance_;
+  std::atomic<const Limits*> applied_{};
+  std::atomic<double> rate_{1};
+  std::atomic<bool> paused_{};
 };
 
 }  // namespace aliquot::compute

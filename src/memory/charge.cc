@@ -2,51 +2,62 @@
 
 namespace aliquot::memory {
 
-Charge::Charge(const Memberships& shares, const std::string& uuid, FunctionRef<Bytes()> card_size) {
-  for (const auto& share : shares) {
-    const std::optional<MemorySize> size = share->limits.memory.on(uuid);
-    layout::Account& account = share->state.account_for(uuid);
-    const Bytes quota = size ? to_bytes(size->of(size->percent > 0 ? card_size() : 0)) : kMostBytes;
-    ledgers_.emplace_back(share->state, account, share->slot, share->limits.allows(uuid) ? quota : 0);
-    usages_.push_back(&account.usage[share->slot]);
-  }
+Charge::Charge(const Memberships& shares, std::string uuid, std::function<Bytes()> card_size)
+    : uuid_(std::move(uuid)), card_size_(std::move(card_size)) {
+  for (const auto& share : shares) entries_.emplace_back(*share, share->state.account_for(uuid_));
+  follow_policies();
   forget_the_dead();
 }
 
-Bytes Charge::quota() const {
+void Charge::follow_policies() {
+  for (Entry& entry : entries_) {
+    const Limits& limits = entry.share.limits();
+    if (entry.applied == &limits) [[likely]]
+      continue;
+    const std::optional<MemorySize> size = limits.memory.on(uuid_);
+    const Bytes quota = size ? to_bytes(size->of(size->percent > 0 ? card_size_() : 0)) : kMostBytes;
+    entry.ledger.set_quota(limits.allows(uuid_) ? quota : 0);
+    entry.applied = &limits;
+  }
+}
+
+Bytes Charge::quota() {
+  follow_policies();
   Bytes least = kMostBytes;
-  for (const Ledger& ledger : ledgers_) least = std::min(least, ledger.quota());
+  for (const Entry& entry : entries_) least = std::min(least, entry.ledger.quota());
   return least;
 }
 
-Bytes Charge::left() const {
+Bytes Charge::left() {
+  follow_policies();
   Bytes least = kMostBytes;
-  for (const Ledger& ledger : ledgers_) least = std::min(least, ledger.quota() - ledger.total());
+  for (const Entry& entry : entries_) least = std::min(least, entry.ledger.quota() - entry.ledger.total());
   return least;
 }
 
 bool Charge::try_add(Bytes size) {
-  for (size_t index = 0; index < ledgers_.size(); ++index) {
-    if (ledgers_[index].try_add(size)) continue;
-    while (index > 0) ledgers_[--index].subtract(size);
+  follow_policies();
+  for (size_t index = 0; index < entries_.size(); ++index) {
+    if (entries_[index].ledger.try_add(size)) continue;
+    while (index > 0) entries_[--index].ledger.subtract(size);
     return false;
   }
   return true;
 }
 
 void Charge::adjust(Bytes change) {
-  for (Ledger& ledger : ledgers_) {
-    if (change > 0) ledger.add(change);
-    if (change < 0) ledger.subtract(-change);
+  for (Entry& entry : entries_) {
+    if (change > 0) entry.ledger.add(change);
+    if (change < 0) entry.ledger.subtract(-change);
   }
 }
 
 void Charge::forget_the_dead() {
-  for (Ledger& ledger : ledgers_) ledger.forget_the_dead();
+  for (Entry& entry : entries_) entry.ledger.forget_the_dead();
 }
 
 void Charge::set_has_context(bool has_context) {
-  for (layout::Usage* usage : usages_) usage->has_context = has_context ? 1 : 0;
+  for (Entry& entry : entries_) entry.usage.has_context = has_context ? 1 : 0;
 }
 
 }  // namespace aliquot::memory

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <vector>
+#include <deque>
+#include <functional>
 
-#include "base/function_ref.h"
 #include "share/ledger.h"
 #include "share/membership.h"
 
@@ -12,12 +12,12 @@ namespace aliquot::memory {
 class Charge {
  public:
   // The card's size is asked only for a quota in percent.
-  Charge(const Memberships& shares, const std::string& uuid, FunctionRef<Bytes()> card_size);
+  Charge(const Memberships& shares, std::string uuid, std::function<Bytes()> card_size);
 
   // kMostBytes without a quota, and zero on a GPU that is not the share's.
-  Bytes quota() const;
+  Bytes quota();
   // Negative past the quota.
-  Bytes left() const;
+  Bytes left();
 
   // Of all the shares or of none.
   bool try_add(Bytes size);
@@ -28,8 +28,21 @@ class Charge {
   void set_has_context(bool has_context);
 
  private:
-  std::vector<Ledger> ledgers_;
-  std::vector<layout::Usage*> usages_;
+  struct Entry {
+    Entry(Membership& member, layout::Account& account)
+        : share(member), usage(account.usage[member.slot]), ledger(member.state, account, member.slot, 0) {}
+
+    Membership& share;
+    layout::Usage& usage;
+    Ledger ledger;
+    std::atomic<const Limits*> applied{};
+  };
+
+  void follow_policies();
+
+  std::string uuid_;
+  std::function<Bytes()> card_size_;
+  std::deque<Entry> entries_;
 };
 
 }  // namespace aliquot::memory

@@ -15,7 +15,7 @@ Gpu::Gpu(CUdevice device, const std::string& uuid, const Memberships& shares, Re
     : device_(device),
       uuid_(uuid),
       resident_threads_(driver::resident_threads(device)),
-      book_(Charge(shares, uuid, [&] { return whole_card(device, uuid); })),
+      book_(Charge(shares, uuid, [=] { return whole_card(device, uuid); })),
       figure_(uuid),
       reclaim_(std::move(reclaim)) {}
 
@@ -26,7 +26,8 @@ std::optional<Book::Change> Gpu::reserve(Bytes size, Listing listing) {
 }
 
 bool Gpu::is_within_quota() {
-  if (book_.charge().left() < 0) make_room();
+  if (book_.charge().left() >= 0) return true;
+  make_room();
   return book_.charge().left() >= 0;
 }
 

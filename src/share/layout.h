@@ -27,6 +27,20 @@ struct alignas(64) Usage {
   std::atomic<float> load;   // its recent fraction of the GPU's time, as of load_at
   std::atomic<float> claim;  // how much of a time slice its queue would fill, from 0 to 1
   std::atomic<std::uint32_t> has_context;
+  std::atomic<std::uint32_t> has_gaps;  // it launches too slowly to keep the GPU busy
+  std::atomic<Time> wants_until;        // it has work, running or held, unless this time has passed
+};
+
+// The share's standing among those that contend for a GPU; see compute::Standing.
+struct alignas(64) Turns {
+  std::atomic<Time> arrived_at;
+  std::atomic<Time> turn_since;
+  std::atomic<std::int64_t> owed_since;  // nanoseconds, as is the next
+  std::atomic<std::int64_t> used;
+  std::atomic<std::int32_t> grounds;
+  // For the share's other GPUs to read.
+  std::atomic<std::uint32_t> may_run;
+  std::atomic<Time> contended_at;
 };
 
 // What the whole share does on one GPU.
@@ -35,12 +49,15 @@ struct Account {
   alignas(64) std::atomic<Time> paid_until;     // see compute::Allowance
   std::atomic<double> rate;  // the ceiling as a fraction, for the share's other GPUs to read
   alignas(64) std::atomic<std::int64_t> position;  // launches so far; see compute::decide
+  Turns turns;
   alignas(64) std::array<Usage, kMostProcesses> usage;
 };
 
 struct Header {
   std::array<char, kVersion.size()> version;
   std::atomic<std::uint32_t> slots_used;  // no process has had a slot at or past this one
+  std::atomic<std::uint64_t> boot_key;    // of the boot whose clock the times are from
+  std::atomic<Time> coupled_until;        // its GPUs have been seen to wait for each other
   std::array<std::atomic<std::uint64_t>, kMostGpus> gpu_keys;  // whose each account is
 };
 
@@ -52,9 +69,9 @@ struct State {
 };
 
 static_assert(std::atomic<Time>::is_always_lock_free && std::atomic<double>::is_always_lock_free);
-static_assert(sizeof(Usage) == 64 && sizeof(State) == 1056768, "the layout is a released format");
+static_assert(sizeof(Usage) == 64 && sizeof(State) == 1057792, "the layout is a released format");
 
-// FNV-1a of a GPU's UUID, and never zero. One word can be claimed atomically, where the text could not.
+// FNV-1a of a UUID, and never zero. One word can be claimed atomically, where the text could not.
 constexpr std::uint64_t gpu_key(std::string_view uuid) {
   std::uint64_t hash = 0xcbf29ce484222325;
   for (const char letter : uuid) hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001b3;

@@ -15,6 +15,7 @@ class Ledger {
       : state_(&state), account_(&account), slot_(slot), quota_(quota) {}
 
   Bytes quota() const { return quota_; }
+  void set_quota(Bytes quota) { quota_ = quota; }
 
   // Includes what dead processes held, until forget_the_dead().
   Bytes total() const;
@@ -34,7 +35,7 @@ class Ledger {
   const SharedState* state_;
   layout::Account* account_;
   size_t slot_;
-  Bytes quota_;
+  std::atomic<Bytes> quota_;
 };
 
 }  // namespace aliquot

@@ -14,7 +14,27 @@ std::vector<std::string> enclosing_shares() {
 }
 
 Membership::Membership(const std::string& share_folder)
-    : folder(share_folder), limits(read_policy(folder)), state(folder), slot(state.take_slot()) {}
+    : folder(share_folder),
+      policies_{read_policy(folder)},
+      limits_(&policies_.back()),
+      state(folder),
+      slot(state.take_slot()) {}
+
+const Limits& Membership::limits() {
+  constexpr Duration kReadEvery = 25ms;
+  const Time now = Clock::now();
+  if (now < next_reading_.load(std::memory_order_relaxed) || reading_.test_and_set()) [[likely]]
+    return *limits_;
+  try {
+    if (Limits read = read_policy(folder); read != *limits_)
+      limits_ = &policies_.emplace_back(std::move(read));
+  } catch (const std::exception&) {
+    // The old limits are better than none.
+  }
+  next_reading_ = now + kReadEvery;
+  reading_.clear();
+  return *limits_;
+}
 
 Memberships join_enclosing_shares() {
   Memberships memberships;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <string>
 #include <vector>
@@ -14,14 +15,31 @@ namespace aliquot {
 std::vector<std::string> enclosing_shares();
 
 // This process's place in one share.
-struct Membership {
+class Membership {
+ public:
   explicit Membership(const std::string& share_folder);
 
+  // The policy as of a moment ago. One that has become unreadable stays as it was. The reference lasts for
+  // ever, and a new policy has a new address.
+  const Limits& limits();
+
   std::string folder;
-  Limits limits;
+
+ private:
+  std::deque<Limits> policies_;
+  std::atomic<const Limits*> limits_;
+  std::atomic<Time> next_reading_{};
+  std::atomic_flag reading_;
+
+ public:
   SharedState state;
   size_t slot;
 };
+
+// Tells shares apart, the same in every process.
+inline std::uint64_t share_id(const std::string& folder) {
+  return layout::gpu_key(name_of(parent_of(folder)) + name_of(folder));
+}
 
 using Memberships = std::vector<std::unique_ptr<Membership>>;
 

@@ -37,6 +37,7 @@ SharedState::SharedState(const std::string& share_folder)
       identity_(facts_of(file_.descriptor()).value()) {}
 
 size_t SharedState::take_slot() {
+  forget_earlier_boot();
   const File opening = File::open(path_, O_RDWR);
   for (std::uint32_t slot = 0; slot < layout::kMostProcesses; ++slot) {
     if (!opening.try_lock_byte(slot)) continue;
@@ -57,9 +58,26 @@ void SharedState::clear(size_t slot) const {
     layout::Usage& usage = state().accounts[index].usage[slot];
     usage.held = 0;
     usage.busy_at = Time{};
+    usage.wants_until = Time{};
+    usage.load_at = Time{};
+    usage.has_gaps = 0;
     usage.load = 0;
     usage.has_context = 0;
   }
+}
+
+// A created share outlives a reboot, and the clock does not.
+void SharedState::forget_earlier_boot() const {
+  const std::string boot = File::try_open("/proc/sys/kernel/random/boot_id", O_RDONLY).read_up_to(64);
+  const std::uint64_t key = layout::gpu_key(boot);
+  if (boot.empty() || state().header.boot_key.exchange(key) == key) return;
+  couple_gpus_until({});
+  for (size_t index = 0; index < layout::kMostGpus && state().header.gpu_keys[index] != 0; ++index) {
+    layout::Account& account = state().accounts[index];
+    account.paid_until = Time{};
+    account.turns.owed_since = 0;
+  }
+  for (size_t slot = 0; slot < slots_used(); ++slot) clear_if_dead(slot);
 }
 
 void SharedState::clear_if_dead(size_t slot) const {
@@ -96,6 +114,16 @@ const layout::Account* SharedState::find_account(const std::string& uuid) const 
     if (state().header.gpu_keys[index] == key) return &state().accounts[index];
   }
   return nullptr;
+}
+
+const layout::Account* SharedState::first_account_where(
+    FunctionRef<bool(const layout::Account&)> test) const {
+  const auto& keys = state().header.gpu_keys;
+  std::optional<size_t> first;
+  for (size_t index = 0; index < layout::kMostGpus && keys[index] != 0; ++index) {
+    if (test(state().accounts[index]) && (!first || keys[index] < keys[*first])) first = index;
+  }
+  return first ? &state().accounts[*first] : nullptr;
 }
 
 std::vector<const layout::Account*> SharedState::accounts() const {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/file.h"
+#include "base/function_ref.h"
 #include "share/layout.h"
 
 namespace aliquot {
@@ -33,9 +34,17 @@ class SharedState {
   const layout::Account* find_account(const std::string& uuid) const;
   std::vector<const layout::Account*> accounts() const;
 
+  // Of those that pass the test, the one whose GPU comes first in an order that all shares have in common.
+  const layout::Account* first_account_where(FunctionRef<bool(const layout::Account&)> test) const;
+
+  Time gpus_coupled_until() const { return state().header.coupled_until; }
+  bool are_gpus_coupled(Time now) const { return now < gpus_coupled_until(); }
+  void couple_gpus_until(Time until) const { state().header.coupled_until = until; }
+
  private:
   layout::State& state() const { return *static_cast<layout::State*>(mapping_.address()); }
   void clear(size_t slot) const;
+  void forget_earlier_boot() const;
 
   std::string path_;
   File file_;

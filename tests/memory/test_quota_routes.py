@@ -273,10 +273,14 @@ def test_each_context_pays_for_its_heap_once(jobs, share, sim):
     assert worker.room() == 8 * GIB - sim.held()
 
 
+def meet_in(cuda, meet, stream):
+    cuda.launch(meet, 1, 0, 2, stream=stream)
+
+
 def test_a_small_allocation_at_the_quota_does_not_wait_for_a_collective(worker, sim):
     meet, streams = worker.function("meet"), [worker.stream(), worker.stream()]
     worker.alloc(worker.room())
-    worker.launch(meet, 1, 0, 2, stream=streams[0])
+    worker.run(meet_in, meet, streams[0])
     assert [code_of(worker.alloc, 256) for _ in range(2)] == [0, cu.OUT_OF_MEMORY]
-    worker.launch(meet, 1, 0, 2, stream=streams[1])
+    worker.run(meet_in, meet, streams[1])
     assert sim.held() == QUOTA + 2 * MIB
