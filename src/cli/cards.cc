@@ -8,6 +8,7 @@
 #include "base/environment.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "cli/installation.h"
 #include "cli/report.h"
 #include "driver/cuda_queries.h"
 #include "driver/locate.h"
@@ -63,6 +64,14 @@ Cards visible_to_cuda(const Cards& cards) {
 }
 
 }  // namespace
+
+void choose_driver(bool simulate) {
+  if (simulate) setenv(kDriverDirVariable, simulator_folder().c_str(), 1);
+  if (const std::string folder = variable(kDriverDirVariable); !folder.empty()) {
+    setenv(kDriverDirVariable, std::filesystem::absolute(folder).c_str(), 1);
+    driver::use_folder(variable(kDriverDirVariable));
+  }
+}
 
 Machine::Machine() {
   for (const char* soname : {driver::kCudaSoname, driver::kNvmlSoname}) {

@@ -20,6 +20,9 @@ struct Card {
 
 using Cards = std::vector<Card>;
 
+// Call before the driver is first used. Processes that this one starts get the same driver.
+void choose_driver(bool simulate);
+
 // Keeps NVML started while it lives. Throws, with the cause, if there is no driver or no GPU.
 class Machine {
  public:

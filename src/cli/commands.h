@@ -1,19 +1,40 @@
 #pragma once
 
-// Each command adds itself to the program, and sets `status` when it has run.
+// What each command does. main.cc reads the command line, and alone includes CLI11, which is slow to compile.
 
-#include <CLI/App.hpp>
-#include <CLI/Config.hpp>
-#include <CLI/Formatter.hpp>
+#include <optional>
+#include <string>
+#include <vector>
 
 namespace aliquot {
 
-struct Invocation {
-  std::vector<std::string> job;  // the words after the command's own flags
-  int status = 0;
+struct LimitFlags {
+  std::vector<std::string> memory;  // each VALUE or GPU=VALUE
+  std::vector<std::string> compute;
+  std::vector<std::string> guarantee;
+  std::optional<std::string> priority;
+  std::optional<std::string> gpus;
+
+  bool operator==(const LimitFlags&) const = default;
 };
 
-void add_run_command(CLI::App& program, Invocation& invocation);
-void add_demo_command(CLI::App& program, Invocation& invocation);
+struct RunFlags {
+  LimitFlags limits;
+  std::optional<std::string> name;
+  bool simulate = false;
+  bool bind_cpus = false;
+};
+
+// Returns only if the job cannot be started, with the exit status.
+int run_job(const RunFlags& flags, std::vector<std::string> job);
+
+void set_limits(const std::string& share, const LimitFlags& flags, bool simulate);
+void set_paused(const std::string& share, bool paused);
+
+void create_share(const std::string& share, const LimitFlags& flags, const std::vector<std::string>& users,
+                  bool simulate);
+void remove_share(const std::string& share);
+
+void demo(bool simulate);
 
 }  // namespace aliquot

@@ -6,7 +6,6 @@
 #include "cli/cards.h"
 #include "cli/child.h"
 #include "cli/commands.h"
-#include "cli/demo_job.h"
 #include "cli/installation.h"
 #include "cli/report.h"
 #include "share/quantity.h"
@@ -49,6 +48,8 @@ double measure_full_speed(bool simulate) {
   return std::stod(job.read_line());
 }
 
+}  // namespace
+
 void demo(bool simulate) {
   simulate = simulate || !has_real_gpu();
   const double full_speed = measure_full_speed(simulate);
@@ -75,16 +76,6 @@ void demo(bool simulate) {
     say("  {}  ceiling {}%, measured {:.1f}% of the speed of a job with no ceiling", kTenants.at(index).label,
         kTenants.at(index).compute, 100 * std::stod(jobs[index].read_line()) / full_speed);
   }
-}
-
-}  // namespace
-
-void add_demo_command(CLI::App& program, Invocation& /*invocation*/) {
-  const auto simulate = std::make_shared<bool>(false);
-  CLI::App& command = *program.add_subcommand("demo", "Show two jobs held to their quotas and ceilings");
-  command.add_flag("--simulate", *simulate, "Use the simulated GPUs even if there is a real one");
-  command.callback([simulate] { demo(*simulate); });
-  program.add_subcommand("demo-job")->group("")->callback(run_demo_job);
 }
 
 }  // namespace aliquot

@@ -1,16 +1,97 @@
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+
 #include "cli/commands.h"
+#include "cli/demo_job.h"
 #include "cli/report.h"
 
 namespace aliquot {
 namespace {
+
+// What the command line said. Each command reads the part that it declares.
+struct Invocation {
+  RunFlags flags;
+  std::string share;
+  std::vector<std::string> users;
+  std::vector<std::string> job;
+  int status = 0;
+};
+
+void add_single(CLI::App& command, const char* flag, std::optional<std::string>& value, const char* type,
+                const char* help) {
+  command
+      .add_option_function<std::string>(
+          flag, [&value](const std::string& text) { value = text; }, help)
+      ->type_name(type);
+}
+
+void add_repeated(CLI::App& command, const char* flag, std::vector<std::string>& values, const char* type,
+                  const char* help) {
+  command.add_option(flag, values, help)->type_name(type)->allow_extra_args(false);
+}
+
+void add_limit_flags(CLI::App& command, LimitFlags& flags) {
+  add_repeated(command, "--memory", flags.memory, "[GPU=]SIZE",
+               "Most GPU memory, contexts included: 8GiB, 512m or 25%");
+  add_repeated(command, "--compute", flags.compute, "[GPU=]PERCENT",
+               "Most GPU time, in percent, even when the GPU is idle");
+  add_repeated(command, "--guarantee", flags.guarantee, "[GPU=]PERCENT",
+               "Least GPU time, in percent, whenever the share has work");
+  add_single(command, "--priority", flags.priority, "high|normal|low", "Who goes first");
+  add_single(command, "--gpus", flags.gpus, "LIST",
+             "nvidia-smi's indexes, UUIDs, or auto for the GPU with most room");
+}
+
+void add_commands(CLI::App& program, Invocation& given) {
+  RunFlags& flags = given.flags;
+  const auto add = [&](const char* name, const char* help, std::function<void()> action) -> CLI::App& {
+    CLI::App& command = *program.add_subcommand(name, help)->callback(std::move(action));
+    command.add_flag("--simulate", flags.simulate, "Use the simulated GPUs");
+    return command;
+  };
+  const auto add_for_share = [&](const char* name, const char* help,
+                                 std::function<void()> action) -> CLI::App& {
+    CLI::App& command = add(name, help, std::move(action));
+    command.add_option("NAME", given.share, "The share; USER/NAME is another user's")->required();
+    return command;
+  };
+
+  CLI::App& run = add("run", "Run a job in a share: aliquot run [OPTIONS] -- COMMAND",
+                      [&] { given.status = run_job(flags, given.job); });
+  add_limit_flags(run, flags.limits);
+  add_single(run, "--name", flags.name, "[USER/]NAME",
+             "Name of the share; a second run with that name joins it");
+  run.add_flag("--bind-cpus", flags.bind_cpus, "Keep the job to the CPUs nearest its GPUs");
+
+  CLI::App& set = add_for_share("set", "Change limits of a share; none clears one",
+                                [&] { set_limits(given.share, flags.limits, flags.simulate); });
+  add_limit_flags(set, flags.limits);
+  add_for_share("pause", "Stop a share's GPU work", [&] { set_paused(given.share, true); });
+  add_for_share("resume", "Let a paused share work again", [&] { set_paused(given.share, false); });
+
+  CLI::App& create = add_for_share("create", "Make a share that outlives its processes", [&] {
+    create_share(given.share, flags.limits, given.users, flags.simulate);
+  });
+  add_limit_flags(create, flags.limits);
+  add_repeated(create, "--user", given.users, "USER", "A user who may join it, by name or uid");
+  add_for_share("rm", "Remove a share that create made", [&] { remove_share(given.share); });
+
+  add("demo", "Show two jobs held to their quotas and ceilings", [&] { demo(flags.simulate); });
+  program.add_subcommand("demo-job")->group("")->callback(run_demo_job);
+}
+
+// CLI11 would take the next word for the value.
+void check_not_empty(const std::string& word) {
+  if (word.starts_with('-') && word.ends_with('='))
+    refuse("{}: the value is empty", word.substr(0, word.find('=')));
+}
 
 // Moves the job's words out of the arguments. They must reach it untouched, and CLI11 would interpret some.
 std::vector<std::string> take_job(const CLI::App& run, std::vector<std::string>& arguments) {
   if (arguments.empty() || arguments.front() != run.get_name()) return {};
   auto word = arguments.begin() + 1;
   while (word != arguments.end() && word->starts_with('-') && *word != "--") {
-    // CLI11 would take the next word for the value.
-    if (word->ends_with('=')) refuse("{}: the value is empty", word->substr(0, word->find('=')));
     const CLI::Option* option = run.get_option_no_throw(*word++);
     if (option != nullptr && option->get_items_expected_min() > 0 && word != arguments.end() && *word != "--")
       ++word;
@@ -25,12 +106,12 @@ int run_program(std::vector<std::string> arguments) {
   program.set_version_flag("--version", "aliquot " ALIQUOT_VERSION);
   program.require_subcommand(0, 1);
   Invocation invocation;
-  add_run_command(program, invocation);
-  add_demo_command(program, invocation);
+  add_commands(program, invocation);
 
   // `aliquot --simulate run` means `aliquot run --simulate`.
   if (arguments.size() > 1 && arguments.front() == "--simulate") std::swap(arguments[0], arguments[1]);
   invocation.job = take_job(*program.get_subcommand("run"), arguments);
+  std::ranges::for_each(arguments, check_not_empty);
   std::ranges::reverse(arguments);
   try {
     program.parse(arguments);

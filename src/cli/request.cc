@@ -2,7 +2,10 @@
 
 #include <strings.h>
 
+#include "base/environment.h"
+#include "cli/guarantees.h"
 #include "cli/report.h"
+#include "share/policy.h"
 
 namespace aliquot {
 namespace {
@@ -22,15 +25,22 @@ Setting<T> parse_setting(const char* flag, const std::string& text, Parse<T> par
   Setting<T> setting;
   if (equals != std::string::npos) setting.gpu = text.substr(0, equals);
   const std::string value = text.substr(setting.gpu ? equals + 1 : 0);
-  if (strcasecmp(value.c_str(), "none") != 0) setting.value = parse(value);
+  if (!is_none(value)) setting.value = parse(value);
   return setting;
 } catch (const std::runtime_error& error) {
   refuse("{}: {}", flag, error.what());
 }
 
+Priority priority_from(const std::string& text) try {
+  return is_none(text) ? Priority::kNormal : parse_priority(text);
+} catch (const std::runtime_error& error) {
+  refuse("--priority: {}", error.what());
+}
+
+// A value for all GPUs replaces the exceptions that the limit had.
 template <class T>
-PerGpu<T> limit_from(const char* flag, const std::vector<std::string>& texts, Parse<T> parse,
-                     const Cards& all, const Cards& chosen) {
+void change(PerGpu<T>& limit, const char* flag, const std::vector<std::string>& texts, Parse<T> parse,
+            const Cards& all, const Cards& chosen) {
   std::map<std::string, std::optional<T>> values;  // under the empty name for all GPUs
   for (const std::string& text : texts) {
     const Setting<T> setting = parse_setting(flag, text, parse);
@@ -41,10 +51,21 @@ PerGpu<T> limit_from(const char* flag, const std::vector<std::string>& texts, Pa
       refuse("{} is given twice with different values", flag);
     }
   }
-  PerGpu<T> limit;
-  if (const auto general = values.extract("")) limit.all = general.mapped();
-  limit.exceptions = std::move(values);
-  return limit;
+  if (const auto general = values.extract("")) limit = {general.mapped(), {}};
+  for (const auto& [uuid, value] : values) limit.exceptions[uuid] = value;
+}
+
+template <class T>
+void drop_other_gpus(PerGpu<T>& limit, const Cards& chosen) {
+  std::erase_if(limit.exceptions,
+                [&](const auto& entry) { return !contains(uuids_of(chosen), entry.first); });
+}
+
+void move_to(Limits& limits, const Cards& all, const Cards& chosen) {
+  limits.gpus = chosen.size() < all.size() ? uuids_of(chosen) : std::vector<std::string>{};
+  drop_other_gpus(limits.memory, chosen);
+  drop_other_gpus(limits.compute, chosen);
+  drop_other_gpus(limits.guarantee, chosen);
 }
 
 std::optional<Bytes> quota_on(const Limits& limits, const Card& card) {
@@ -70,11 +91,35 @@ std::string describe(std::optional<double> percent) { return percent ? format_pe
 
 }  // namespace
 
+bool is_none(const std::string& value) { return strcasecmp(value.c_str(), "none") == 0; }
+
 void check_values(const LimitFlags& flags) {
   for (const std::string& text : flags.memory) parse_setting<MemorySize>("--memory", text, parse_memory_size);
   for (const std::string& text : flags.compute) parse_setting<double>("--compute", text, parse_percent);
+  for (const std::string& text : flags.guarantee) parse_setting<double>("--guarantee", text, parse_percent);
+  if (flags.priority) priority_from(*flags.priority);
   if (flags.gpus && split(*flags.gpus, ", ").empty())
     refuse("--gpus: give indexes or UUIDs with commas between, or auto");
+}
+
+Cards cards_of(const Limits& limits, Cards cards) {
+  std::erase_if(cards, [&](const Card& card) { return !limits.allows(card.uuid); });
+  return cards;
+}
+
+Cards cards_within(const Share& share, const Cards& cards) {
+  Cards within = cards_of(share.limits, cards);
+  if (within.empty()) refuse("the share '{}' has none of the GPUs that you can see", share.name.label());
+  return within;
+}
+
+Cards usable_cards(Cards visible, const std::vector<Share>& enclosing) {
+  if (visible.empty())
+    refuse("CUDA_VISIBLE_DEVICES='{}' leaves no GPU visible", variable("CUDA_VISIBLE_DEVICES"));
+  std::erase_if(visible, [](const Card& card) { return card.is_in_mig_mode; });
+  if (visible.empty()) refuse("every visible GPU is in MIG mode, and Aliquot shares whole GPUs only");
+  for (const Share& share : enclosing) visible = cards_within(share, visible);
+  return visible;
 }
 
 Cards choose_cards(const LimitFlags& flags, const Cards& all, const Cards& usable,
@@ -101,29 +146,61 @@ Cards choose_cards(const LimitFlags& flags, const Cards& all, const Cards& usabl
 
 Limits limits_from(const LimitFlags& flags, const Cards& all, const Cards& chosen) {
   Limits limits;
-  limits.memory = limit_from<MemorySize>("--memory", flags.memory, parse_memory_size, all, chosen);
-  limits.compute = limit_from<double>("--compute", flags.compute, parse_percent, all, chosen);
-  if (chosen.size() < all.size()) limits.gpus = uuids_of(chosen);
+  move_to(limits, all, chosen);
+  return changed_by(flags, limits, all, chosen);
+}
+
+Limits changed_by(const LimitFlags& flags, Limits limits, const Cards& all, const Cards& chosen) {
+  if (flags.gpus) move_to(limits, all, chosen);
+  change<MemorySize>(limits.memory, "--memory", flags.memory, parse_memory_size, all, chosen);
+  change<double>(limits.compute, "--compute", flags.compute, parse_percent, all, chosen);
+  change<double>(limits.guarantee, "--guarantee", flags.guarantee, parse_percent, all, chosen);
+  if (flags.priority) limits.priority = priority_from(*flags.priority);
+  for (const Card& card : chosen) {
+    const double guarantee = guarantee_on(limits, card), ceiling = limits.compute.on(card.uuid).value_or(100);
+    if (guarantee > ceiling) {
+      refuse("--guarantee {} is above the ceiling, --compute {}, on GPU {}", format_percent(guarantee),
+             format_percent(ceiling), card.index);
+    }
+  }
   return limits;
 }
 
-void check_agreement(const LimitFlags& flags, const Limits& asked, const Share& share, const Cards& all) {
-  const auto differs = [&](const char* flag, const Card& card, const std::string& has,
-                           const std::string& wanted) {
-    refuse(
-        "the share '{}' is running with {} {} on GPU {}, not {}; leave the flag out to join it, or use "
-        "another name",
-        share.folder.filename().string(), flag, has, card.index, wanted);
+bool is_looser(const Limits& limits, const Limits& than, const Cards& all) {
+  const auto gives_more = [&](const Card& card) {
+    return !than.allows(card.uuid) ||
+           quota_on(limits, card).value_or(kMostBytes) > quota_on(than, card).value_or(kMostBytes) ||
+           limits.compute.on(card.uuid).value_or(100) > than.compute.on(card.uuid).value_or(100) ||
+           guarantee_on(limits, card) > guarantee_on(than, card);
   };
-  for (const Card& card : all) {
-    if (!asked.allows(card.uuid)) continue;
-    const auto memory = share.limits.memory.on(card.uuid), asked_memory = asked.memory.on(card.uuid);
-    if (!flags.memory.empty() && memory != asked_memory)
-      differs("--memory", card, describe(memory), describe(asked_memory));
-    const auto compute = share.limits.compute.on(card.uuid), asked_compute = asked.compute.on(card.uuid);
-    if (!flags.compute.empty() && compute.value_or(100) != asked_compute.value_or(100)) {
-      differs("--compute", card, describe(compute), describe(asked_compute));
-    }
+  return limits.priority > than.priority || std::ranges::any_of(cards_of(limits, all), gives_more);
+}
+
+void check_agreement(const LimitFlags& flags, const Limits& asked, const Share& share, const Cards& all) {
+  const auto differs = [&](const char* flag, const std::string& has, const std::string& wanted) {
+    refuse("the share '{}' has {} {}, not {}; leave the flag out to join it{}", share.name.label(), flag, has,
+           wanted,
+           share.name.is_own()
+               ? ", use another name, or change it with aliquot set"
+               : fmt::format(
+                     ". A nested run can tighten it: aliquot run --name {} -- aliquot run FLAGS -- COMMAND",
+                     share.name.label()));
+  };
+  for (const Card& card : cards_of(asked, all)) {
+    const auto compare = [&](const char* flag, const auto& has, const auto& wanted) {
+      if (has != wanted)
+        differs(flag, fmt::format("{} on GPU {}", describe(has), card.index), describe(wanted));
+    };
+    const std::string& uuid = card.uuid;
+    if (!flags.memory.empty()) compare("--memory", share.limits.memory.on(uuid), asked.memory.on(uuid));
+    const auto compute = share.limits.compute.on(uuid), asked_compute = asked.compute.on(uuid);
+    if (!flags.compute.empty() && compute.value_or(100) != asked_compute.value_or(100))
+      compare("--compute", compute, asked_compute);
+    if (!flags.guarantee.empty())
+      compare("--guarantee", share.limits.guarantee.on(uuid), asked.guarantee.on(uuid));
+  }
+  if (flags.priority && share.limits.priority != asked.priority) {
+    differs("--priority", to_string(share.limits.priority), to_string(asked.priority));
   }
 }
 
@@ -140,13 +217,12 @@ void warn_if_overbooked(const Limits& limits, const Cards& chosen, const std::ve
 }
 
 void warn_if_looser(const Limits& limits, const Cards& chosen, const Share& enclosing) {
-  const auto is_looser = [&](const Card& card) {
+  const auto asks_more = [&](const Card& card) {
     return quota_on(limits, card).value_or(0) > quota_on(enclosing.limits, card).value_or(kMostBytes) ||
            limits.compute.on(card.uuid).value_or(0) > enclosing.limits.compute.on(card.uuid).value_or(100);
   };
-  if (std::ranges::any_of(chosen, is_looser)) {
-    warn("this runs inside the share '{}', whose tighter limits still hold",
-         enclosing.folder.filename().string());
+  if (std::ranges::any_of(chosen, asks_more)) {
+    warn("this runs inside the share '{}', whose tighter limits still hold", enclosing.name.label());
   }
 }
 

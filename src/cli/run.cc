@@ -6,9 +6,11 @@
 #include "base/environment.h"
 #include "cli/command_check.h"
 #include "cli/commands.h"
+#include "cli/guarantees.h"
 #include "cli/installation.h"
 #include "cli/job_environment.h"
 #include "cli/library_cache.h"
+#include "cli/presence.h"
 #include "cli/report.h"
 #include "cli/request.h"
 #include "driver/locate.h"
@@ -18,55 +20,68 @@
 namespace aliquot {
 namespace {
 
-struct RunFlags {
-  LimitFlags limits;
-  std::optional<std::string> name;
-  bool simulate = false;
-  bool bind_cpus = false;
-};
-
 struct Placement {
   Share share;
   Cards cards;
 };
 
-Cards within(Cards cards, const Share& share) {
-  std::erase_if(cards, [&](const Card& card) { return !share.limits.allows(card.uuid); });
-  if (cards.empty())
-    refuse("the share '{}' has none of the GPUs that you can see", share.folder.filename().string());
-  return cards;
+bool asks_for_turns(const Limits& limits, const Cards& cards) {
+  return limits.priority != Priority::kNormal ||
+         std::ranges::any_of(cards, [&](const Card& card) { return guarantee_on(limits, card) > 0; });
 }
 
-Cards usable_cards(Cards visible, const std::vector<Share>& enclosing) {
-  if (visible.empty())
-    refuse("CUDA_VISIBLE_DEVICES='{}' leaves no GPU visible", variable("CUDA_VISIBLE_DEVICES"));
-  std::erase_if(visible, [](const Card& card) { return card.is_in_mig_mode; });
-  if (visible.empty()) refuse("every visible GPU is in MIG mode, and Aliquot shares whole GPUs only");
-  for (const Share& share : enclosing) visible = within(visible, share);
-  return visible;
+std::optional<Placement> join_share(const ShareName& name, const LimitFlags& flags, const StateFolder& state,
+                                    const Cards& all, const Cards& usable) {
+  const bool was_leased = is_leased(name.folder_in(state.root()));
+  std::optional<Share> share = state.join(name);
+  if (!share) return std::nullopt;
+  const Cards cards = choose_cards(flags, all, cards_within(*share, usable), {});
+  check_agreement(flags, limits_from(flags, all, cards), *share, all);
+  if (!was_leased && !share->limits.kept) {
+    // It may have looked ended, and its guarantee have gone to others.
+    const GuaranteeClaim still_fits(state, name, share->limits, all);
+  }
+  if (share->limits.paused)
+    warn("the share '{0}' is paused, so GPU work waits for: aliquot resume {0}", name.label());
+  const std::vector<std::string> enclosing = enclosing_shares();
+  if (!enclosing.empty() && enclosing.front() != share->folder && asks_for_turns(share->limits, cards)) {
+    warn(
+        "only a job's outermost share takes turns, so the guarantee and priority of '{}' do not apply inside "
+        "'{}'",
+        name.label(), name_of(enclosing.front()));
+  }
+  return Placement{std::move(*share), cards};
+}
+
+std::optional<Placement> start_share(const ShareName& name, const LimitFlags& flags, const StateFolder& state,
+                                     const Cards& all, const Cards& usable) {
+  const std::vector<std::string> enclosing = enclosing_shares();
+  std::vector<Share> others = state.live_shares();
+  // The new share's memory comes out of these shares' quotas.
+  std::erase_if(others, [&](const Share& share) { return contains(enclosing, share.folder.string()); });
+  const Cards cards = choose_cards(flags, all, usable, others);
+  const Limits limits = limits_from(flags, all, cards);
+  if (!enclosing.empty() && asks_for_turns(limits, cards)) {
+    refuse("only a job's outermost share takes turns, so --guarantee and --priority cannot apply inside '{}'",
+           name_of(enclosing.front()));
+  }
+  const GuaranteeClaim claim(state, name, limits, cards);
+  std::optional<Share> share = state.create(name, limits);
+  if (!share) return std::nullopt;
+  warn_if_overbooked(limits, cards, others);
+  return Placement{std::move(*share), cards};
 }
 
 // Joins the named share, or creates it.
 Placement place(const RunFlags& flags, const std::string& program, const StateFolder& state, const Cards& all,
                 const Cards& usable) {
   while (true) {
-    if (std::optional<Share> share = flags.name ? state.join(*flags.name) : std::nullopt) {
-      const Cards cards = choose_cards(flags.limits, all, within(usable, *share), {});
-      check_agreement(flags.limits, limits_from(flags.limits, all, cards), *share, all);
-      return {std::move(*share), cards};
+    const ShareName name = flags.name ? ShareName::parse(*flags.name) : ShareName::generate(program);
+    if (flags.name) {
+      if (auto joined = join_share(name, flags.limits, state, all, usable)) return std::move(*joined);
+      state.check_not_orphaned(name);
     }
-    if (flags.name) state.check_not_orphaned(*flags.name);
-    std::vector<Share> others = state.running_shares();
-    // The new share's memory comes out of these shares' quotas.
-    std::erase_if(others,
-                  [](const Share& share) { return contains(enclosing_shares(), share.folder.string()); });
-    const Cards cards = choose_cards(flags.limits, all, usable, others);
-    const Limits limits = limits_from(flags.limits, all, cards);
-    if (std::optional<Share> share =
-            state.create(flags.name.value_or(generate_share_name(program)), limits)) {
-      warn_if_overbooked(limits, cards, others);
-      return {std::move(*share), cards};
-    }
+    if (auto started = start_share(name, flags.limits, state, all, usable)) return std::move(*started);
   }
 }
 
@@ -78,11 +93,7 @@ void pass_on(const File& lock) {
 }
 
 void prepare(const RunFlags& flags, const std::string& program) {
-  if (flags.simulate) setenv(kDriverDirVariable, simulator_folder().c_str(), 1);
-  if (const std::string folder = variable(kDriverDirVariable); !folder.empty()) {
-    setenv(kDriverDirVariable, std::filesystem::absolute(folder).c_str(), 1);
-    driver::use_folder(variable(kDriverDirVariable));
-  }
+  choose_driver(flags.simulate);
   const StateFolder state;
   if (!variable(kStateDirVariable).empty()) setenv(kStateDirVariable, state.root().c_str(), 1);
   const Machine machine;
@@ -93,7 +104,10 @@ void prepare(const RunFlags& flags, const std::string& program) {
   std::vector<std::string> folders = enclosing_shares();
   std::vector<Share> enclosing;
   enclosing.reserve(folders.size());
-  for (const std::string& folder : folders) enclosing.push_back({folder, read_policy(folder), {}});
+  for (const std::string& folder : folders) {
+    const ShareName name = ShareName::of_folder(folder).value_or(ShareName{geteuid(), name_of(folder)});
+    enclosing.push_back({name, folder, read_policy(folder), {}});
+  }
   const Cards visible = machine.visible_cards();
   state.collect();
   const auto [share, cards] = place(flags, program, state, machine.cards(), usable_cards(visible, enclosing));
@@ -108,12 +122,14 @@ void prepare(const RunFlags& flags, const std::string& program) {
   pass_on(state.guard_from_cleaner());
 }
 
+}  // namespace
+
 // The job replaces this process, so its signals, terminal and exit status need no passing on.
-int run(const RunFlags& flags, std::vector<std::string> job) {
+int run_job(const RunFlags& flags, std::vector<std::string> job) {
   if (job.empty())
     refuse("name the job to run, as in: aliquot run --memory 8GiB --compute 30 -- python train.py");
   check_values(flags.limits);
-  if (flags.name) check_share_name(*flags.name);
+  if (flags.name) ShareName::parse(*flags.name, "--name");
   const CheckedCommand command = check_command(job);
 
   errno = ENOENT;
@@ -129,35 +145,6 @@ int run(const RunFlags& flags, std::vector<std::string> job) {
   const int cause = errno;
   std::fprintf(stderr, "aliquot: cannot run %s: %s\n", job.front().c_str(), std::strerror(cause));
   return cause == ENOENT ? 127 : 126;
-}
-
-}  // namespace
-
-void add_run_command(CLI::App& program, Invocation& invocation) {
-  const auto flags = std::make_shared<RunFlags>();
-  CLI::App& command =
-      *program.add_subcommand("run", "Run a job in a share: aliquot run [OPTIONS] -- COMMAND");
-  command
-      .add_option("--memory", flags->limits.memory, "Most GPU memory, contexts included: 8GiB, 512m or 25%")
-      ->type_name("[GPU=]SIZE")
-      ->allow_extra_args(false);
-  command
-      .add_option("--compute", flags->limits.compute, "Most GPU time, in percent, even when the GPU is idle")
-      ->type_name("[GPU=]PERCENT")
-      ->allow_extra_args(false);
-  command
-      .add_option_function<std::string>(
-          "--name", [flags](const std::string& name) { flags->name = name; },
-          "Name of the share; a second run with that name joins it")
-      ->type_name("NAME");
-  command
-      .add_option_function<std::string>(
-          "--gpus", [flags](const std::string& gpus) { flags->limits.gpus = gpus; },
-          "nvidia-smi's indexes, UUIDs, or auto for the GPU with most room")
-      ->type_name("LIST");
-  command.add_flag("--bind-cpus", flags->bind_cpus, "Keep the job to the CPUs nearest its GPUs");
-  command.add_flag("--simulate", flags->simulate, "Use the simulated GPUs");
-  command.callback([flags, &invocation] { invocation.status = run(*flags, invocation.job); });
 }
 
 }  // namespace aliquot

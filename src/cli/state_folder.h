@@ -2,19 +2,22 @@
 
 // The folder in which all users of a machine keep their shares: user-UID/NAME/{policy,state,lease}.
 //
-// A share made by `run` lasts while a process holds its lease or has it in its environment. Nothing here
-// takes a lock that is wider than one share, and every step survives being killed.
+// A share made by `run` lasts while a process holds its lease or has it in its environment. One made by
+// `create` is kept until `rm`. Nothing here takes a lock that is wider than one share, and every step
+// survives being killed.
 
 #include <filesystem>
 #include <string>
 #include <vector>
 
 #include "base/file.h"
+#include "cli/share_name.h"
 #include "share/limits.h"
 
 namespace aliquot {
 
 struct Share {
+  ShareName name;
   std::filesystem::path folder;
   Limits limits;
   File lease;  // closed in a mere listing
@@ -28,32 +31,32 @@ class StateFolder {
   std::filesystem::path library_cache() const { return own_ / ".libraries"; }
 
   const std::filesystem::path& root() const { return root_; }
+  const std::filesystem::path& own_folder() const { return own_; }
 
   // While this is open, systemd's cleaner of temporary files leaves the user's folder alone.
   File guard_from_cleaner() const;
 
-  // Removes this user's shares that have ended.
+  // Removes this user's shares that have ended, and replaces lost or damaged files of kept ones.
   void collect() const;
 
-  // Of all users.
-  std::vector<Share> running_shares() const;
+  // The running and the kept shares of all users.
+  std::vector<Share> live_shares() const;
 
-  // Joins this user's share of that name. Nothing if there is none.
-  std::optional<Share> join(const std::string& name) const;
+  // Nothing if the caller has no share of that name. Throws for another user's that is not open to them.
+  std::optional<Share> join(const ShareName& name) const;
   // Throws if the share's files are gone while it runs: a new one of that name would be a second quota.
-  void check_not_orphaned(const std::string& name) const;
-  // Nothing if the name has just been taken.
-  std::optional<Share> create(const std::string& name, const Limits& limits) const;
+  void check_not_orphaned(const ShareName& name) const;
+  // Makes a share of the caller's. Nothing if the name is taken.
+  std::optional<Share> create(const ShareName& name, const Limits& limits) const;
 
  private:
-  std::filesystem::path scratch_path() const;
+  void replace_state(const std::filesystem::path& folder) const;
 
   std::filesystem::path root_;
   std::filesystem::path own_;
 };
 
-// Throws unless the name can be a share's.
-void check_share_name(const std::string& name);
-std::string generate_share_name(const std::string& program);
+// A fresh name for something in a user's folder that is collected if it is left behind.
+std::string scratch_name();
 
 }  // namespace aliquot

@@ -1,0 +1,101 @@
+#include "cli/guarantees.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cmath>
+#include <random>
+
+#include "base/clock.h"
+#include "cli/report.h"
+#include "share/policy.h"
+
+namespace aliquot {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Each holds a line with the share's UID/NAME, then its policy.
+constexpr const char* kClaimPrefix = ".scratch-claim-";
+constexpr double kRounding = 1e-9;
+
+std::vector<Share> read_claims(const fs::path& root) {
+  std::vector<Share> claims;
+  for (const std::string& user_folder : list_folder(root)) {
+    std::error_code unreadable;
+    for (fs::directory_iterator entry(user_folder, unreadable), end; entry != end;
+         entry.increment(unreadable)) {
+      if (!entry->path().filename().string().starts_with(kClaimPrefix)) continue;
+      const File file = File::try_open(entry->path(), O_RDONLY | O_NOFOLLOW);
+      if (!file || !file.would_block(0, File::Lock::kShared)) continue;
+      const std::string text = file.read_up_to(64 << 10);
+      const size_t line_end = text.find('\n');
+      try {
+        const ShareName name = ShareName::parse(text.substr(0, line_end));
+        claims.push_back({name, name.folder_in(root), parse_policy(text.substr(line_end + 1)), {}});
+      } catch (const std::runtime_error&) {
+        continue;  // Somebody else's damaged file must not stop this command.
+      }
+    }
+  }
+  return claims;
+}
+
+// Why the guarantees do not fit beside the others', of which several may be about one share.
+std::optional<std::string> objection(const ShareName& name, const Limits& limits, const Cards& cards,
+                                     const std::vector<Share>& others) {
+  for (const Card& card : cards) {
+    const double wanted = guarantee_on(limits, card);
+    std::map<ShareName, double> holders;
+    for (const Share& other : others) {
+      const double held = other.name != name ? guarantee_on(other.limits, card) : 0;
+      if (held > 0) holders[other.name] = std::max(holders[other.name], held);
+    }
+    double left = 100;
+    for (const auto& [holder, held] : holders) left -= held;
+    if (wanted == 0 || wanted <= left + kRounding) continue;
+    std::vector<std::string> parts;
+    parts.reserve(holders.size());
+    for (const auto& [holder, held] : holders)
+      parts.push_back(holder.in_full() + " holds " + format_percent(held));
+    return fmt::format("a guarantee of {} does not fit on GPU {}, which has {} left: {}",
+                       format_percent(wanted), card.index,
+                       format_percent(std::max(0.0, std::round(left * 1e6) / 1e6)), join(parts, ", "));
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+double guarantee_on(const Limits& limits, const Card& card) {
+  return limits.allows(card.uuid) ? limits.guarantee.on(card.uuid).value_or(0) : 0;
+}
+
+GuaranteeClaim::GuaranteeClaim(const StateFolder& state, const ShareName& name, const Limits& limits,
+                               const Cards& cards)
+    : path_(state.own_folder() / (kClaimPrefix + random_word(16))) {
+  if (std::ranges::none_of(cards, [&](const Card& card) { return guarantee_on(limits, card) > 0; })) return;
+  std::random_device random;
+  for (const Time end = Clock::now() + 3s;;) {
+    file_ = create_file(path_, fmt::format("{}/{}\n{}", name.owner, name.name, format_policy(limits)));
+    if (!file_.try_lock_byte(0)) refuse("cannot lock {}", path_.string());
+    std::vector<Share> claims = read_claims(state.root());
+    std::vector<Share> others = state.live_shares();
+    const std::optional<std::string> settled = objection(name, limits, cards, others);
+    std::ranges::move(claims, std::back_inserter(others));
+    const std::optional<std::string> racing = objection(name, limits, cards, others);
+    if (!racing) return;
+    withdraw();
+    if (settled) refuse("{}", *settled);
+    if (Clock::now() > end) refuse("{} (counting commands that have not finished)", *racing);
+    // Racers may all have withdrawn. After unequal waits, one goes first.
+    sleep_for(std::chrono::milliseconds(1 + random() % 100));
+  }
+}
+
+void GuaranteeClaim::withdraw() {
+  if (file_) unlink(path_.c_str());
+  file_ = File();
+}
+
+}  // namespace aliquot

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "cli/cards.h"
+#include "cli/state_folder.h"
+
+namespace aliquot {
+
+// Holds a share's guarantees from their check until its policy is published, so that those of a GPU never
+// pass 100 although no lock spans the machine.
+//
+// A claim is a locked file in its maker's folder. A command publishes its claim, then reads all claims, then
+// all policies, and withdraws the claim only after it has written its policy or given up. Of two racers, at
+// least one therefore sees the other. A killed command's claim lapses with its lock.
+class GuaranteeClaim {
+ public:
+  // Throws, naming who holds the rest, if the guarantees on these cards do not fit.
+  GuaranteeClaim(const StateFolder& state, const ShareName& name, const Limits& limits, const Cards& cards);
+  GuaranteeClaim(const GuaranteeClaim&) = delete;
+  GuaranteeClaim& operator=(const GuaranteeClaim&) = delete;
+  ~GuaranteeClaim() { withdraw(); }
+
+ private:
+  void withdraw();
+
+  std::filesystem::path path_;
+  File file_;
+};
+
+// Zero where the share has none, or does not have the GPU.
+double guarantee_on(const Limits& limits, const Card& card);
+
+}  // namespace aliquot

@@ -1,0 +1,66 @@
+#include "cli/presence.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "base/environment.h"
+#include "base/text.h"
+#include "share/state.h"
+
+namespace aliquot {
+namespace {
+
+File open_state(const std::string& folder) {
+  return File::try_open(SharedState::path_in(folder), O_RDONLY | O_NOFOLLOW);
+}
+
+}  // namespace
+
+bool is_leased(const std::string& folder) {
+  const File lease = File::try_open(folder + "/lease", O_RDONLY | O_NOFOLLOW);
+  return lease && lease.would_block(0, File::Lock::kExclusive);
+}
+
+bool has_cuda_processes(const std::string& folder) {
+  const File state = open_state(folder);
+  struct flock any_slot = {
+      .l_type = F_RDLCK, .l_whence = SEEK_SET, .l_start = 0, .l_len = layout::kMostProcesses, .l_pid = 0};
+  return state && fcntl(state.descriptor(), F_OFD_GETLK, &any_slot) == 0 && any_slot.l_type != F_UNLCK;
+}
+
+std::map<std::string, std::set<int>> shares_in_environments() {
+  const std::string start = std::string(1, '\0') + kShareVariable + "=";
+  std::map<std::string, std::set<int>> folders;
+  for (const std::string& process : list_folder("/proc")) {
+    if (std::isdigit(static_cast<unsigned char>(name_of(process).front())) == 0) continue;
+    const std::string environment = '\0' + File::try_open(process + "/environ", O_RDONLY).read_up_to(4 << 20);
+    const size_t at = environment.find(start);
+    if (at == std::string::npos) continue;
+    for (const std::string& folder : split(environment.c_str() + at + start.size(), ":"))
+      folders[folder].insert(std::stoi(name_of(process)));
+  }
+  return folders;
+}
+
+bool has_processes(const std::string& folder) {
+  return is_leased(folder) || has_cuda_processes(folder) || shares_in_environments().contains(folder);
+}
+
+std::string describe_processes(const std::string& folder) {
+  std::set<int> pids = shares_in_environments()[folder];
+  const File state = open_state(folder);
+  std::array<std::int32_t, layout::kMostProcesses> slots{};
+  if (state.read_at(offsetof(layout::State, pids), slots.data(), sizeof slots)) {
+    for (size_t slot = 0; slot < slots.size(); ++slot) {
+      if (slots[slot] > 0 && state.would_block(static_cast<off_t>(slot), File::Lock::kShared))
+        pids.insert(slots[slot]);
+    }
+  }
+  if (pids.empty()) return "processes that you cannot see (root can: fuser " + folder + "/lease)";
+  std::vector<std::string> words;
+  words.reserve(pids.size());
+  for (const int pid : pids) words.push_back(std::to_string(pid));
+  return (pids.size() == 1 ? "a process (PID " : "processes (PIDs ") + join(words, ", ") + ")";
+}
+
+}  // namespace aliquot

@@ -1,0 +1,24 @@
+#pragma once
+
+// Who is in a share. A process shows by the lease that it inherited, by its slot once it uses CUDA, and by
+// its environment, which only its user and root can read.
+
+#include <map>
+#include <set>
+#include <string>
+
+namespace aliquot {
+
+bool is_leased(const std::string& folder);
+bool has_cuda_processes(const std::string& folder);
+
+// PIDs by share folder. Programs may close inherited descriptors, and with them the lease, yet still start
+// GPU work later.
+std::map<std::string, std::set<int>> shares_in_environments();
+
+bool has_processes(const std::string& folder);
+
+// Such as "processes (PIDs 7, 12)". A lease does not tell who holds it, so some may go unnamed.
+std::string describe_processes(const std::string& folder);
+
+}  // namespace aliquot

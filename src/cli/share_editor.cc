@@ -1,0 +1,112 @@
+#include "cli/share_editor.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "cli/presence.h"
+#include "cli/report.h"
+#include "cli/share_files.h"
+#include "share/membership.h"
+#include "share/policy.h"
+
+namespace aliquot {
+namespace {
+
+std::string path_in(const File& folder, const std::string& file) {
+  return fmt::format("/proc/self/fd/{}/{}", folder.descriptor(), file);
+}
+
+File try_open_folder(const std::string& path) {
+  return File::try_open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
+}
+
+bool is_same(const File& one, const File& other) {
+  const auto first = facts_of(one.descriptor()), second = facts_of(other.descriptor());
+  return first && second && first->is_same_file(*second);
+}
+
+}  // namespace
+
+ShareEditor::ShareEditor(const StateFolder& state, ShareName name)
+    : name_(std::move(name)), folder_(name_.folder_in(state.root())) {
+  if (!name_.is_own() && geteuid() != 0) {
+    refuse("only its owner or root may change or remove the share '{}'", name_.label());
+  }
+  user_folder_ = try_open_folder(folder_.parent_path());
+  const std::optional<FileFacts> facts = facts_of(user_folder_.descriptor());
+  if (facts && facts->owner == name_.owner)
+    share_folder_ = try_open_folder(path_in(user_folder_, name_.name));
+  if (!share_folder_ || !(is_kept(folder_) || has_processes(folder_)))
+    refuse("there is no share '{}'", name_.label());
+
+  // Private, or any user could hold up the owner with a read lock.
+  lock_ = open_or_create("lock", 0600);
+  for (const Time end = Clock::now() + 5s; !lock_.try_lock_byte(0); sleep_for(1ms)) {
+    if (Clock::now() > end)
+      refuse("another command is changing the share '{}', and seems to be stopped", name_.label());
+  }
+  if (!is_same(share_folder_, try_open_folder(folder_)))
+    refuse("the share '{}' has just been removed", name_.label());
+}
+
+std::string ShareEditor::path_of(const std::string& file) const { return path_in(share_folder_, file); }
+
+File ShareEditor::open_or_create(const std::string& file, mode_t mode) const {
+  File opened = File::try_open(path_of(file), O_RDWR | O_CREAT | O_EXCL, mode);
+  if (!opened) {
+    if (errno == EEXIST) opened = File::try_open(path_of(file), O_RDWR | O_NOFOLLOW);
+  } else if (fchmod(opened.descriptor(), mode) != 0 ||
+             (!name_.is_own() && fchown(opened.descriptor(), name_.owner, -1) != 0)) {
+    opened = File();
+  }
+  if (!opened) throw_errno("cannot open " + (folder_ / file).string());
+  return opened;
+}
+
+bool ShareEditor::binds_caller() const {
+  return geteuid() != 0 && std::ranges::any_of(enclosing_shares(), [&](const std::string& folder) {
+           return is_same(share_folder_, File::try_open(folder, O_RDONLY | O_DIRECTORY));
+         });
+}
+
+Limits ShareEditor::read() const {
+  const File policy = File::try_open(path_of("policy"), O_RDONLY | O_NOFOLLOW);
+  if (!policy) throw_errno("cannot open " + policy_path(folder_));
+  try {
+    return parse_policy(policy.read_up_to(64 << 10));
+  } catch (const std::runtime_error& error) {
+    refuse("cannot use {}: {}", policy_path(folder_), error.what());
+  }
+}
+
+void ShareEditor::write(const Limits& limits) const {
+  const std::string draft = path_of("policy.new");
+  unlink(draft.c_str());
+  try {
+    write_policy(draft, limits, name_.owner);
+    if (rename(draft.c_str(), path_of("policy").c_str()) != 0) throw_errno("cannot replace it");
+  } catch (const std::runtime_error& error) {
+    unlink(draft.c_str());
+    refuse("{} is unchanged: {}", policy_path(folder_), error.what());
+  }
+  if (limits.kept) fsync(share_folder_.descriptor());
+}
+
+void ShareEditor::remove() const {
+  // Holding the lease alone keeps newcomers out.
+  const File lease = open_or_create("lease", 0644);
+  if (!lease.try_lock_byte(0) || has_cuda_processes(folder_) || shares_in_environments().contains(folder_)) {
+    refuse("the share '{}' still has {}", name_.label(), describe_processes(folder_));
+  }
+  const std::string scratch = path_in(user_folder_, scratch_name());
+  if (rename(path_in(user_folder_, name_.name).c_str(), scratch.c_str()) != 0) {
+    throw_errno("cannot remove " + folder_.string());
+  }
+  // Not recursive. Whatever else the owner put there is left for their own collection.
+  for (const std::string& file : list_folder(path_of("."))) unlink(file.c_str());
+  rmdir(scratch.c_str());
+}
+
+}  // namespace aliquot

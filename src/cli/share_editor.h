@@ -1,0 +1,39 @@
+#pragma once
+
+#include "cli/state_folder.h"
+
+namespace aliquot {
+
+// The sole right to change or remove one share, while it lives. Jobs never take its lock, so a stopped
+// editor holds up only other editors.
+//
+// Root edits in folders that their owners can rearrange meanwhile. So both folders are held open, and no
+// link in them is followed.
+class ShareEditor {
+ public:
+  // Throws unless the share exists and the caller is its owner or root.
+  ShareEditor(const StateFolder& state, ShareName name);
+
+  const std::filesystem::path& folder() const { return folder_; }
+
+  // Whether the caller runs inside this share and is not root, and so may not loosen it.
+  bool binds_caller() const;
+
+  Limits read() const;
+  void write(const Limits& limits) const;
+
+  // Throws while the share has processes.
+  void remove() const;
+
+ private:
+  std::string path_of(const std::string& file) const;
+  File open_or_create(const std::string& file, mode_t mode) const;
+
+  ShareName name_;
+  std::filesystem::path folder_;
+  File user_folder_;
+  File share_folder_;
+  File lock_;
+};
+
+}  // namespace aliquot

@@ -1,0 +1,119 @@
+#include "cli/share_files.h"
+
+#include <endian.h>
+#include <fcntl.h>
+#include <linux/posix_acl.h>
+#include <linux/posix_acl_xattr.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <set>
+
+#include "cli/presence.h"
+#include "cli/report.h"
+#include "share/policy.h"
+#include "share/state.h"
+
+namespace aliquot {
+namespace {
+
+constexpr mode_t kFileMode = 0644;
+constexpr off_t kZeroingByte = sizeof(layout::State);  // locked while the state is zeroed; it is no slot's
+
+template <class T>
+void append_bytes(std::string& bytes, const T& value) {
+  bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
+}
+
+// The kernel wants the entries in this order.
+std::string access_list(const std::set<unsigned>& writers) {
+  std::string bytes;
+  append_bytes(bytes, posix_acl_xattr_header{htole32(POSIX_ACL_XATTR_VERSION)});
+  const auto add = [&](std::uint16_t tag, std::uint16_t rights, std::uint32_t id = ACL_UNDEFINED_ID) {
+    append_bytes(bytes, posix_acl_xattr_entry{htole16(tag), htole16(rights), htole32(id)});
+  };
+  add(ACL_USER_OBJ, ACL_READ | ACL_WRITE);
+  for (const unsigned uid : writers) add(ACL_USER, ACL_READ | ACL_WRITE, uid);
+  add(ACL_GROUP_OBJ, ACL_READ);
+  add(ACL_MASK, ACL_READ | ACL_WRITE);
+  add(ACL_OTHER, ACL_READ);
+  return bytes;
+}
+
+void let_write(const File& state, const std::vector<unsigned>& users) {
+  const std::string list = access_list({users.begin(), users.end()});
+  if (fsetxattr(state.descriptor(), "system.posix_acl_access", list.data(), list.size(), 0) == 0) return;
+  const std::string cause = std::strerror(errno);
+  if (geteuid() == 0 && users.size() == 1 && fchown(state.descriptor(), users.front(), -1) == 0) return;
+  refuse(
+      "--user: cannot set an access control list in the state folder ({}); without one, only root can give "
+      "a share away, and to one user",
+      cause);
+}
+
+bool is_from_earlier_boot(const File& file) {
+  struct stat status {};
+  timespec now{}, uptime{};
+  clock_gettime(CLOCK_REALTIME, &now);
+  clock_gettime(CLOCK_BOOTTIME, &uptime);
+  return fstat(file.descriptor(), &status) == 0 && status.st_mtim.tv_sec < now.tv_sec - uptime.tv_sec - 1;
+}
+
+}  // namespace
+
+void keep_from_cleaner(const File& file) { fchmod(file.descriptor(), kFileMode | S_ISVTX); }
+
+void write_policy(const std::string& path, const Limits& limits, unsigned owner) {
+  const File file = create_file(path, format_policy(limits));
+  if (owner != geteuid() && fchown(file.descriptor(), owner, -1) != 0)
+    throw_errno("cannot give the policy to its owner");
+  if (!limits.kept) return;
+  keep_from_cleaner(file);
+  if (fsync(file.descriptor()) != 0) throw_errno("cannot write the policy to disk");
+}
+
+void write_state(const std::string& folder, const Limits& limits) {
+  SharedState::create(folder);
+  const File state = File::open(SharedState::path_in(folder), O_RDONLY);
+  if (limits.kept) keep_from_cleaner(state);
+  if (!limits.users.empty()) let_write(state, limits.users);
+}
+
+File open_own_lease(const std::string& folder) {
+  const std::string path = folder + "/lease";
+  File lease = File::try_open(path, O_RDWR | O_CREAT | O_EXCL, kFileMode);
+  if (!lease) return File::try_open(path, O_RDWR);
+  fchmod(lease.descriptor(), kFileMode);
+  return lease;
+}
+
+bool is_kept(const std::string& folder) {
+  const std::string text = File::try_open(policy_path(folder), O_RDONLY | O_NOFOLLOW).read_up_to(64 << 10);
+  return contains(split(text, "\r\n"), "kept");
+}
+
+bool has_usable_state(const std::string& folder) {
+  const File state = File::try_open(SharedState::path_in(folder), O_RDONLY | O_NOFOLLOW);
+  const std::optional<FileFacts> facts = facts_of(state.descriptor());
+  return facts && facts->size == sizeof(layout::State) &&
+         state.read_up_to(layout::kVersion.size()) == layout::kVersion;
+}
+
+void forget_earlier_boot(const std::string& folder) {
+  const std::string path = SharedState::path_in(folder);
+  const File state = File::open(path, O_RDWR | O_NOFOLLOW);
+  // In this order, because the first write of the zeroing makes the file look new.
+  if (!is_from_earlier_boot(state) && !state.would_block(kZeroingByte, File::Lock::kShared)) return;
+  for (const Time end = Clock::now() + 10s; !state.try_lock_byte(kZeroingByte); sleep_for(1ms)) {
+    if (Clock::now() > end) refuse("a stopped process is in the middle of clearing {}", path);
+  }
+  if (!is_from_earlier_boot(state) || has_cuda_processes(folder)) return;
+  const std::string zeros(sizeof(layout::State) - layout::kVersion.size(), '\0');
+  if (pwrite(state.descriptor(), zeros.data(), zeros.size(), layout::kVersion.size()) != std::ssize(zeros)) {
+    throw_errno("cannot clear " + path);
+  }
+}
+
+}  // namespace aliquot

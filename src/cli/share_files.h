@@ -1,0 +1,32 @@
+#pragma once
+
+// Writes the files of one share's folder, and keeps those of a kept share usable.
+
+#include <string>
+
+#include "base/file.h"
+#include "share/limits.h"
+
+namespace aliquot {
+
+// Makes a new file, which belongs to `owner` even when root writes it.
+void write_policy(const std::string& path, const Limits& limits, unsigned owner);
+
+// Makes a new state file, which the share's users can write.
+void write_state(const std::string& folder, const Limits& limits);
+
+// For the owner. It is made again if a cleaner of temporary files took it.
+File open_own_lease(const std::string& folder);
+
+// Marks the file with the sticky bit, which systemd's cleaner of temporary files respects.
+void keep_from_cleaner(const File& file);
+
+// True even if the rest of the policy is damaged or of a newer version.
+bool is_kept(const std::string& folder);
+
+bool has_usable_state(const std::string& folder);
+
+// Zeroes a state that was last written before the machine started, since its times count from another boot.
+void forget_earlier_boot(const std::string& folder);
+
+}  // namespace aliquot
