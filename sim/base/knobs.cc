@@ -33,6 +33,7 @@ const Knobs& knobs() {
       .sms = static_cast<int>(number("ALIQUOT_SIM_SMS", kDefaultSms)),
       .context_bytes = number("ALIQUOT_SIM_CONTEXT_MIB", kContextBytes / kMiB) * kMiB,
       .graphics_bytes = number("ALIQUOT_SIM_GRAPHICS_MIB") * kMiB,
+      .decoder_percent = static_cast<unsigned>(number("ALIQUOT_SIM_DECODER_PERCENT")),
       .nvml_lag = std::chrono::milliseconds(number("ALIQUOT_SIM_NVML_LAG_MS")),
       .pids = pid_mode(),
       .both_lists = number("ALIQUOT_SIM_BOTH_LISTS") != 0,

@@ -16,6 +16,7 @@ struct Knobs {
   int sms;
   Bytes context_bytes;
   Bytes graphics_bytes;
+  unsigned decoder_percent;
   Nanos nvml_lag;
   PidMode pids;
   bool both_lists;

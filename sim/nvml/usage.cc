@@ -58,7 +58,8 @@ void list_samples(nvmlDevice_t device, unsigned long long since, unsigned& count
     sample.pid = process.pid;
     sample.timeStamp = stamp;
     sample.smUtil = schedule.busy(process.owner.serial, gpu_of(device)).percent(schedule.time);
-    if (sample.smUtil > 0 && stamp > since) samples.push_back(sample);
+    sample.decUtil = knobs().decoder_percent;
+    if (sample.smUtil + sample.decUtil > 0 && stamp > since) samples.push_back(sample);
   }
   if (records == nullptr || samples.empty()) count = 0;
   require(!samples.empty(), NVML_ERROR_NOT_FOUND);

@@ -35,9 +35,14 @@ Child::Child(std::vector<std::string> words) {
 }
 
 Child::~Child() {
-  kill(pid_, SIGKILL);
-  waitpid(pid_, nullptr, 0);
+  if (pid_ != 0) kill(pid_, SIGKILL);
+  wait();
   close(socket_);
+}
+
+bool Child::wait() {
+  int status = 0;
+  return pid_ != 0 && waitpid(std::exchange(pid_, 0), &status, 0) > 0 && status == 0;
 }
 
 void Child::write_line(const std::string& line) {

@@ -19,6 +19,9 @@ class Child {
   // Throws if the process has ended.
   std::string read_line();
 
+  // Returns whether it exited with status 0.
+  bool wait();
+
  private:
   pid_t pid_ = 0;
   int socket_ = -1;

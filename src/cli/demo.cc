@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <array>
 #include <deque>
 
@@ -33,11 +35,32 @@ bool has_real_gpu() try {
   return false;
 }
 
-std::vector<std::string> job_under(const std::string& flags, bool simulate) {
-  std::vector<std::string> words = split("run " + flags + (simulate ? " --simulate --" : " --"), " ");
+std::vector<std::string> own_command(const std::string& arguments, bool simulate) {
+  std::vector<std::string> words = split(arguments + (simulate ? " --simulate" : ""), " ");
   words.insert(words.begin(), own_program());
-  words.insert(words.end(), {own_program(), "demo-job"});
   return words;
+}
+
+std::vector<std::string> job_under(const std::string& flags, bool simulate) {
+  std::vector<std::string> words = own_command("run " + flags, simulate);
+  words.insert(words.end(), {"--", own_program(), "demo-job"});
+  return words;
+}
+
+std::string name_of(const Tenant& tenant) { return fmt::format("{}-{}", tenant.label, getpid()); }
+
+void compare_speeds(std::deque<Child>& jobs, const std::array<std::string, 2>& limits, double full_speed) {
+  for (Child& job : jobs) job.write_line("work 2");
+  for (size_t index = 0; index < jobs.size(); ++index) {
+    say("  {}  {}, measured {:.1f}% of the speed of a job alone", kTenants.at(index).label, limits.at(index),
+        100 * std::stod(jobs[index].read_line()) / full_speed);
+  }
+}
+
+bool change(const Tenant& tenant, const char* flags, bool simulate) {
+  const std::string arguments = fmt::format("set {} {}", name_of(tenant), flags);
+  say("  aliquot {}", arguments);
+  return Child(own_command(arguments, simulate)).wait();
 }
 
 double measure_full_speed(bool simulate) {
@@ -57,7 +80,8 @@ void demo(bool simulate) {
   say("\nTwo processes, each in a share of its own:");
   std::deque<Child> jobs;
   for (const Tenant& tenant : kTenants) {
-    const std::string flags = fmt::format("--memory {} --compute {}", tenant.memory, tenant.compute);
+    const std::string flags =
+        fmt::format("--name {} --memory {} --compute {}", name_of(tenant), tenant.memory, tenant.compute);
     say("  {}  aliquot run {} -- JOB", tenant.label, flags);
     jobs.emplace_back(job_under(flags, simulate));
   }
@@ -71,11 +95,15 @@ void demo(bool simulate) {
   }
 
   say("\nBoth then keep the GPU as busy as they can:");
-  for (Child& job : jobs) job.write_line("work 3");
-  for (size_t index = 0; index < jobs.size(); ++index) {
-    say("  {}  ceiling {}%, measured {:.1f}% of the speed of a job with no ceiling", kTenants.at(index).label,
-        kTenants.at(index).compute, 100 * std::stod(jobs[index].read_line()) / full_speed);
+  const auto ceiling_of = [](const Tenant& tenant) { return fmt::format("ceiling {}%", tenant.compute); };
+  compare_speeds(jobs, {ceiling_of(kTenants[0]), ceiling_of(kTenants[1])}, full_speed);
+
+  say("\nWhile they run, the ceilings are lifted and one is given a guarantee:");
+  if (!change(kTenants[0], "--compute none", simulate) ||
+      !change(kTenants[1], "--compute none --guarantee 75", simulate)) {
+    refuse("the demo cannot go on without that change");
   }
+  compare_speeds(jobs, {"what is left", "guarantee 75%"}, full_speed);
 }
 
 }  // namespace aliquot

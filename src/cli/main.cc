@@ -1,6 +1,7 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <span>
 
 #include "cli/commands.h"
 #include "cli/demo_job.h"
@@ -77,7 +78,7 @@ void add_commands(CLI::App& program, Invocation& given) {
   add_repeated(create, "--user", given.users, "USER", "A user who may join it, by name or uid");
   add_for_share("rm", "Remove a share that create made", [&] { remove_share(given.share); });
 
-  add("demo", "Show two jobs held to their quotas and ceilings", [&] { demo(flags.simulate); });
+  add("demo", "Show two jobs under quotas, ceilings and a guarantee", [&] { demo(flags.simulate); });
   program.add_subcommand("demo-job")->group("")->callback(run_demo_job);
 }
 
@@ -95,6 +96,14 @@ std::vector<std::string> take_job(const CLI::App& run, std::vector<std::string>&
     const CLI::Option* option = run.get_option_no_throw(*word++);
     if (option != nullptr && option->get_items_expected_min() > 0 && word != arguments.end() && *word != "--")
       ++word;
+  }
+  if (word != arguments.end() && *word != "--") {
+    for (const std::string& later : std::span(word, arguments.end())) {
+      const std::string flag = later.substr(0, later.find('='));
+      if (flag.starts_with("--") && flag != "--help" && run.get_option_no_throw(flag) != nullptr) {
+        refuse("{} comes after the command; put Aliquot's flags first, then --, then the command", flag);
+      }
+    }
   }
   std::vector<std::string> job(word != arguments.end() && *word == "--" ? word + 1 : word, arguments.end());
   arguments.erase(word, arguments.end());

@@ -18,7 +18,8 @@ File open_state(const std::string& folder) {
 
 bool is_leased(const std::string& folder) {
   const File lease = File::try_open(folder + "/lease", O_RDONLY | O_NOFOLLOW);
-  return lease && lease.would_block(0, File::Lock::kExclusive);
+  // An exclusive lock is a collector's, which is removing the share.
+  return lease && lease.would_block(0, File::Lock::kExclusive) && !lease.would_block(0, File::Lock::kShared);
 }
 
 bool has_cuda_processes(const std::string& folder) {

@@ -192,11 +192,17 @@ void check_agreement(const LimitFlags& flags, const Limits& asked, const Share& 
         differs(flag, fmt::format("{} on GPU {}", describe(has), card.index), describe(wanted));
     };
     const std::string& uuid = card.uuid;
-    if (!flags.memory.empty()) compare("--memory", share.limits.memory.on(uuid), asked.memory.on(uuid));
+    // A value for one GPU says nothing of the others.
+    const auto concerns_card = [&](const auto& texts, const auto& limit) {
+      const auto is_general = [](const std::string& text) { return text.find('=') == std::string::npos; };
+      return std::ranges::any_of(texts, is_general) || limit.exceptions.contains(uuid);
+    };
+    if (concerns_card(flags.memory, asked.memory))
+      compare("--memory", share.limits.memory.on(uuid), asked.memory.on(uuid));
     const auto compute = share.limits.compute.on(uuid), asked_compute = asked.compute.on(uuid);
-    if (!flags.compute.empty() && compute.value_or(100) != asked_compute.value_or(100))
+    if (concerns_card(flags.compute, asked.compute) && compute.value_or(100) != asked_compute.value_or(100))
       compare("--compute", compute, asked_compute);
-    if (!flags.guarantee.empty())
+    if (concerns_card(flags.guarantee, asked.guarantee))
       compare("--guarantee", share.limits.guarantee.on(uuid), asked.guarantee.on(uuid));
   }
   if (flags.priority && share.limits.priority != asked.priority) {

@@ -20,7 +20,6 @@ namespace aliquot {
 namespace {
 
 constexpr mode_t kFileMode = 0644;
-constexpr off_t kZeroingByte = sizeof(layout::State);  // locked while the state is zeroed; it is no slot's
 
 template <class T>
 void append_bytes(std::string& bytes, const T& value) {
@@ -51,14 +50,6 @@ void let_write(const File& state, const std::vector<unsigned>& users) {
       "--user: cannot set an access control list in the state folder ({}); without one, only root can give "
       "a share away, and to one user",
       cause);
-}
-
-bool is_from_earlier_boot(const File& file) {
-  struct stat status {};
-  timespec now{}, uptime{};
-  clock_gettime(CLOCK_REALTIME, &now);
-  clock_gettime(CLOCK_BOOTTIME, &uptime);
-  return fstat(file.descriptor(), &status) == 0 && status.st_mtim.tv_sec < now.tv_sec - uptime.tv_sec - 1;
 }
 
 }  // namespace
@@ -99,21 +90,6 @@ bool has_usable_state(const std::string& folder) {
   const std::optional<FileFacts> facts = facts_of(state.descriptor());
   return facts && facts->size == sizeof(layout::State) &&
          state.read_up_to(layout::kVersion.size()) == layout::kVersion;
-}
-
-void forget_earlier_boot(const std::string& folder) {
-  const std::string path = SharedState::path_in(folder);
-  const File state = File::open(path, O_RDWR | O_NOFOLLOW);
-  // In this order, because the first write of the zeroing makes the file look new.
-  if (!is_from_earlier_boot(state) && !state.would_block(kZeroingByte, File::Lock::kShared)) return;
-  for (const Time end = Clock::now() + 10s; !state.try_lock_byte(kZeroingByte); sleep_for(1ms)) {
-    if (Clock::now() > end) refuse("a stopped process is in the middle of clearing {}", path);
-  }
-  if (!is_from_earlier_boot(state) || has_cuda_processes(folder)) return;
-  const std::string zeros(sizeof(layout::State) - layout::kVersion.size(), '\0');
-  if (pwrite(state.descriptor(), zeros.data(), zeros.size(), layout::kVersion.size()) != std::ssize(zeros)) {
-    throw_errno("cannot clear " + path);
-  }
 }
 
 }  // namespace aliquot

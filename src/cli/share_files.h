@@ -26,7 +26,4 @@ bool is_kept(const std::string& folder);
 
 bool has_usable_state(const std::string& folder);
 
-// Zeroes a state that was last written before the machine started, since its times count from another boot.
-void forget_earlier_boot(const std::string& folder);
-
 }  // namespace aliquot

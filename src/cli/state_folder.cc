@@ -177,9 +177,7 @@ std::optional<Share> StateFolder::join(const ShareName& name) const {
     if (!lease) throw_errno("cannot join the share in " + folder.string());
     if (!lease.try_lock_byte(0, Lock::kShared) || !is_current(lease, folder)) continue;
     const SharedState usable(folder);
-    Share share{name, folder, read_policy(folder), std::move(lease)};
-    if (share.limits.kept) forget_earlier_boot(folder);
-    return share;
+    return Share{name, folder, read_policy(folder), std::move(lease)};
   }
   refuse("the share '{}' has ended, and a stopped process is in the middle of removing it", name.label());
 }

@@ -12,7 +12,10 @@ constexpr Duration kStillWaiting = 2ms;
 
 // How much work may be queued, which is how long the next share may have to wait after its turn begins.
 constexpr Duration kRunAhead = 2ms;
-constexpr Duration kRunAheadWhenOutranked = 300us;
+// Beside a higher priority it is a small part of that share's bursts, which it delays.
+constexpr double kPartOfBurst = 0.07;
+constexpr Duration kLeastRunAhead = 300us;
+constexpr Duration kLongestBurst = 50ms;
 
 }  // namespace
 
@@ -58,6 +61,10 @@ Contender Contest::announce_work(Time now) {
   Contender self{id_, terms.priority, terms.guarantee, usage_.has_gaps != 0, standing_in(account_)};
   if (std::ranges::none_of(std::span(account_.usage).first(share_.state.slots_used()), had_work)) {
     const Standing before = self.standing;
+    const Duration last =
+        std::clamp<Duration>(usage_.wants_until.load() - before.arrived_at, 0ms, kLongestBurst);
+    const Duration usual = std::clamp<Duration>(account_.turns.burst, 0ms, kLongestBurst);
+    account_.turns.burst = usual + (last - usual) / 8;
     arrive(self, others_, now);
     save(before, self.standing);
   }
@@ -81,7 +88,9 @@ const layout::Account* Contest::lead_account(Time now) const {
 }
 
 Duration Contest::run_ahead(const Contender& self) const {
-  if (neighbours_.any_above(self.priority)) return kRunAheadWhenOutranked;
+  if (const std::optional<Duration> burst = neighbours_.shortest_burst_above(self.priority)) {
+    return std::clamp(scaled(*burst, kPartOfBurst), kLeastRunAhead, kRunAhead);
+  }
   const auto is_equal = [&](const Contender& other) {
     return other.priority == self.priority && !other.has_gaps;
   };

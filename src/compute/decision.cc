@@ -120,7 +120,7 @@ Duration balance_that_counts(const Situation& situation, const Hold& hold) {
 Duration time_until_next_look(const Situation& situation, const Hold& hold) {
   const Time now = situation.now;
   if (situation.turn.run_ahead < 1ms && situation.turn.is_ours && now >= hold.rest_until) return 10us;
-  if (now < situation.coupled_until) return 100us;
+  if (situation.is_coupled) return 100us;
   if (now < hold.rest_until) return std::min<Duration>(hold.rest_until - now, 1ms);
   if (!situation.turn.is_ours) return std::clamp<Duration>(situation.turn.ends - now, 20us, 200us);
   return std::clamp<Duration>((now - *situation.stream_head_since) / 8, 100us, 1ms);
@@ -150,7 +150,7 @@ bool is_resting(const Situation& situation, Hold& hold) {
   const Duration balance = balance_that_counts(situation, hold);
   if (std::exchange(hold.rest_rate, situation.rate) != situation.rate) hold.rest_until = {};
   if (balance < Duration{} && now >= hold.rest_until) {
-    const Duration wanted = balance_to_resume(situation.rate, now < situation.coupled_until);
+    const Duration wanted = balance_to_resume(situation.rate, situation.is_coupled);
     hold.rest_until = now + time_to_earn(wanted - balance, situation.rate);
   }
   return now < hold.rest_until;
@@ -164,8 +164,7 @@ Decision decide(const Situation& situation, Hold& hold, Habits& habits) {
   if (!is_resting(situation, hold) && situation.turn.is_ours && has_room) return {};
 
   hold.since = hold.since.value_or(situation.now);
-  if (situation.now < situation.coupled_until && situation.turn.may_help && follows(situation, habits))
-    return {};
+  if (situation.is_coupled && situation.turn.may_help && follows(situation, habits)) return {};
   if (const std::optional<Decision> aiding = aid(situation, habits)) return *aiding;
   if (rescues(situation, hold, habits)) return {};
   Decision waiting;

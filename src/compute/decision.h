@@ -41,7 +41,7 @@ struct Situation {
   Time now;
   double rate = 0;  // the ceiling, above 0 and at most 1
   Turn turn;
-  Time coupled_until;  // until when the share's GPUs follow each other
+  bool is_coupled = false;  // The share's GPUs follow each other.
   GpuActivity here;
   std::vector<GpuActivity> other_gpus;
 

@@ -85,7 +85,7 @@ std::optional<Neighbours::Share> Neighbours::open(const std::string& folder, Tim
   if (!is_active && !is_present) return std::nullopt;
   const Terms terms(read_policy(folder), uuid_);
   if (!is_active && terms.priority <= own_priority && shares_.size() >= kMostOpenIdle) return std::nullopt;
-  return Share{std::move(file), offset, slots, share_id(folder), terms};
+  return Share{std::move(file), offset, slots, share_id(folder), terms, sane(account_->turns.burst.load())};
 } catch (const std::runtime_error&) {
   return std::nullopt;  // A share with no readable policy is like a process outside Aliquot.
 }
@@ -112,9 +112,13 @@ void Neighbours::read(Time now, std::vector<Claim>& claims, std::vector<Contende
   }
 }
 
-bool Neighbours::any_above(Priority priority) const {
-  return std::ranges::any_of(
-      shares_, [&](const Share& share) { return !share.terms.paused && share.terms.priority > priority; });
+std::optional<Duration> Neighbours::shortest_burst_above(Priority priority) const {
+  std::optional<Duration> shortest;
+  for (const Share& share : shares_) {
+    if (share.terms.paused || share.terms.priority <= priority) continue;
+    shortest = std::min(share.burst, shortest.value_or(Duration::max()));
+  }
+  return shortest;
 }
 
 bool Neighbours::any_guaranteed() const {

@@ -39,7 +39,7 @@ class Neighbours {
 
   bool any() const { return !shares_.empty(); }
   // Both count idle shares too, which may have work at any moment.
-  bool any_above(Priority priority) const;
+  std::optional<Duration> shortest_burst_above(Priority priority) const;
   bool any_guaranteed() const;
 
  private:
@@ -49,6 +49,7 @@ class Neighbours {
     size_t slots;
     std::uint64_t id;
     Terms terms;
+    Duration burst;
   };
 
   std::optional<Share> open(const std::string& folder, Time now, Priority own_priority);

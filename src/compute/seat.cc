@@ -65,7 +65,7 @@ void Seat::describe(Situation& situation) const {
   situation.rate = rate_;
   situation.here = activity_of(account_, situation.now);
   situation.here.balance = balance(situation.now);
-  situation.coupled_until = state_.gpus_coupled_until();
+  situation.is_coupled = state_.are_gpus_coupled(situation.now);
   for (const layout::Account* other : state_.accounts()) {
     if (other != &account_ && other->rate > 0)
       situation.other_gpus.push_back(activity_of(*other, situation.now));

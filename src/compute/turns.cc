@@ -12,6 +12,7 @@ constexpr Duration kTurn = 25ms;
 constexpr Duration kStarvedTurn = 500us;
 constexpr Duration kStarvedAfter = 850ms;
 constexpr Duration kOverdueAfter = 100ms;
+constexpr Duration kMostOwed = 1s;
 
 // A share that comes back from idleness starts this far ahead, and no further.
 constexpr Duration kOwedOnArrival = 50ms;
@@ -80,6 +81,9 @@ void bring_into_range(Contender& self, Contenders others, Time now) {
   const Duration longest_rest = self.guarantee > 0 ? scaled(kFurthest, 1 / self.guarantee) : Duration{};
   if (standing.owed_since < now - kFurthest || standing.owed_since > now + longest_rest)
     standing.owed_since = now;
+  // Only waiting for others puts a share behind its guarantee.
+  const Duration most_owed = self.guarantee <= 0 ? Duration{} : others.empty() ? kOwedOnArrival : kMostOwed;
+  standing.owed_since = std::max(standing.owed_since, now - most_owed);
   if (standing.arrived_at > now + 1ms) standing.arrived_at = now;
   if (standing.turn_since > now + 1ms) standing.turn_since = now - kTurn;
   if (const std::optional<Duration> least = least_used_beside(self, others)) {

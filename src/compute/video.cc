@@ -8,7 +8,7 @@ namespace {
 
 constexpr Duration kReadEvery = 200ms;
 // NVML has a new sample about once a second, and none for a process that has stopped using the engines.
-constexpr Duration kSampleLasts = 1500ms;
+constexpr Duration kSampleLasts = 1100ms;
 
 bool has_video_library() {
   const auto visit = [](dl_phdr_info* module, size_t, void*) {

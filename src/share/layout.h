@@ -38,6 +38,7 @@ struct alignas(64) Turns {
   std::atomic<std::int64_t> owed_since;  // nanoseconds, as is the next
   std::atomic<std::int64_t> used;
   std::atomic<std::int32_t> grounds;
+  std::atomic<Duration> burst;  // how long it usually has work at a stretch
   // For the share's other GPUs to read.
   std::atomic<std::uint32_t> may_run;
   std::atomic<Time> contended_at;

@@ -37,8 +37,10 @@ class SharedState {
   // Of those that pass the test, the one whose GPU comes first in an order that all shares have in common.
   const layout::Account* first_account_where(FunctionRef<bool(const layout::Account&)> test) const;
 
-  Time gpus_coupled_until() const { return state().header.coupled_until; }
-  bool are_gpus_coupled(Time now) const { return now < gpus_coupled_until(); }
+  bool are_gpus_coupled(Time now) const {
+    const Time until = state().header.coupled_until;
+    return now < until && until < now + 1min;  // Anything further is garbage.
+  }
   void couple_gpus_until(Time until) const { state().header.coupled_until = until; }
 
  private:

@@ -1,7 +1,5 @@
 """`aliquot create` and `rm`."""
 
-import os
-
 import pytest
 from support import GIB
 from support.simulator import CONTEXT_BYTES
@@ -81,19 +79,3 @@ def test_a_kept_share_whose_policy_is_not_understood_stays_until_removed(me):
     for command in ["run --name team -- echo started", "set team --compute 10"]:
         assert str(me.folder("team") / "policy") in me.is_refused(command)
     me.does("rm team")
-
-
-def test_a_state_from_before_a_reboot_is_cleared_unless_it_is_in_use(me, jobs, share):
-    me.does("create team --memory 2GiB")
-    path = me.folder("team") / "state"
-    fresh = path.read_bytes()
-    worker = Worker(jobs, share("--name", "team"))
-    os.utime(path, (1, 1))
-    me.does("run --name team -- true")
-    worker.job.kill()
-    os.utime(path)
-    me.does("run --name team -- true")
-    assert path.read_bytes() != fresh
-    os.utime(path, (1, 1))
-    me.does("run --name team -- true")
-    assert path.read_bytes() == fresh

@@ -222,3 +222,15 @@ def test_help_names_every_flag(aliquot):
     text = output(aliquot, "run", "--help")
     assert all(f"--{flag}" in text for flag in ["memory", "compute", "name", "gpus", "bind-cpus", "simulate"])
     assert output(aliquot, "--version").startswith("aliquot ")
+
+
+def test_limits_after_the_command_are_refused_rather_than_lost(aliquot):
+    command = [aliquot, "run", "--simulate", "echo", "--memory=1GiB"]
+    run = subprocess.run(command, capture_output=True, text=True)
+    assert (run.returncode, run.stdout) == (125, "")
+    assert "--memory comes after the command" in run.stderr
+
+
+def test_joining_with_one_gpus_value_says_nothing_of_the_others(share):
+    owner = share("--name", "team", "--memory", "0=4GiB", "--memory", "1=8GiB")
+    assert subprocess.run([*owner, *share("--name", "team", "--memory", "1=8GiB"), "true"]).returncode == 0

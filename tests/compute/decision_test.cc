@@ -164,7 +164,7 @@ TEST(Decision, ARankAidsAStalledGpuAndThenKeepsUpWithIt) {
   EXPECT_TRUE(aid.goes());
   EXPECT_EQ(aid.position, 39);
 
-  situation.coupled_until = aid.coupled_until.value();
+  situation.is_coupled = aid.coupled_until > situation.now;
   situation.other_gpus[0].running_since.reset();
   situation.here.position = 39;
   EXPECT_EQ(time_held(situation, habits, 1s), 0ms);

@@ -1,13 +1,24 @@
-"""Jobs that keep the simulated GPUs busy until they are killed."""
+"""Jobs that keep the simulated GPUs busy until they are killed, and ways to watch them."""
 
 import threading
 import time
 
-from support import GIB, Cuda, barrier
+import pytest
+from support import GIB, Cuda, barrier, release
 from support import cuda_types as cu
 from support.cuda import ONE_THREAD, kernel_arguments
 
 PER_THREAD_STREAM = 2
+
+
+def near(percent, points=3):
+    return pytest.approx(percent, abs=points)
+
+
+def settled(sim, started, *groups, seconds=1.0):
+    release(started)
+    time.sleep(0.2)
+    return sim.busy_percent(*groups or [job.pid for job in started], seconds=seconds)
 
 
 def routes(cuda, microseconds):
@@ -83,7 +94,7 @@ def saturate_from_threads(count):
     work()
 
 
-def rank(devices, microseconds, steps_per_sync, warm_up=0):
+def rank(devices, microseconds, steps_per_sync, warm_up=0, group=0):
     """One or both ranks of a data-parallel job: compute, then a collective of the two."""
     cuda = Cuda.start(devices[0])
     ranks = [(cuda.use(device), cuda.function(), cuda.function("meet"), cuda.stream()) for device in devices]
@@ -99,7 +110,7 @@ def rank(devices, microseconds, steps_per_sync, warm_up=0):
             for context, busy, meet, stream in ranks:
                 cuda.cuCtxSetCurrent(context)
                 cuda.launch(busy, microseconds, stream=stream)
-                cuda.launch(meet, microseconds, 0, 2, stream=stream)
+                cuda.launch(meet, microseconds, group, 2, stream=stream)
         for *_, stream in ranks:
             cuda.cuStreamSynchronize(stream)
     return 100 * steps * 2e-6 * microseconds / (time.monotonic() - start)

@@ -3,7 +3,7 @@
 import time
 
 import pytest
-from compute.loads import saturate, saturate_from_threads
+from compute.loads import near, saturate, saturate_from_threads, settled
 from support import Cuda, barrier, release
 from support.simulator import knobs
 
@@ -12,16 +12,6 @@ ROUTES = [
     *("cooperative", "cuLaunch", "cuLaunchGridAsync", "graph", "graph per-thread", "graph churn"),
     *("short-lived streams", "copy", "generic copy", "memset"),
 ]
-
-
-def near(percent, points=3):
-    return pytest.approx(percent, abs=points)
-
-
-def settled(sim, started, *groups, seconds=1.0):
-    release(started)
-    time.sleep(0.2)
-    return sim.busy_percent(*groups or [job.pid for job in started], seconds=seconds)
 
 
 @pytest.mark.parametrize("route", ROUTES)

@@ -158,6 +158,13 @@ TEST(Turns, LentTimeIsTakenBackAtOnceAndNotHeldAgainstTheBorrower) {
   EXPECT_NEAR(gpu.run(2s)[1], 0.25, 0.03);
 }
 
+TEST(Turns, ANewGuaranteeOwesNothingForThePast) {
+  Gpu gpu({player(0), player(0)});
+  gpu.run(1500ms);
+  gpu.players[0].contender.guarantee = 0.8;
+  EXPECT_NEAR(gpu.run(1s)[0], 0.8, 0.03);
+}
+
 TEST(Turns, HighPriorityInterruptsATurn) {
   Gpu gpu({player(0, 1, Priority::kHigh), player(0.2, 1, Priority::kLow)});
   for (int request = 0; request < 100; ++request) {

@@ -1,5 +1,6 @@
 #include "share/ledger.h"
 
+#include <fcntl.h>
 #include <gtest/gtest.h>
 
 #include <thread>
@@ -87,6 +88,17 @@ TEST(SharedState, AFileOfAnotherVersionOrSizeIsRefused) {
   std::filesystem::resize_file(path, 0);
   std::filesystem::resize_file(path, sizeof(layout::State));
   EXPECT_THROW(share.join(), std::runtime_error);
+}
+
+TEST(SharedState, DebtOutlivesItsProcessesButNotAReboot) {
+  const TestShare share(100 * kMiB);
+  const Time later = Clock::now() + 1h;
+  share.join()->state.account_for(kTestGpu).paid_until = later;
+  EXPECT_EQ(share.join()->state.account_for(kTestGpu).paid_until.load(), later);
+
+  const File file = File::open(SharedState::path_in(share.folder()), O_RDWR);
+  static_cast<layout::Header*>(Mapping(file, sizeof(layout::Header)).address())->boot_key = 2;
+  EXPECT_EQ(share.join()->state.account_for(kTestGpu).paid_until.load(), Time{});
 }
 
 TEST(SharedState, OneGpuTooManyIsAnError) {
