@@ -147,10 +147,11 @@ Turn Contest::settle(bool has_work, bool has_gaps, Duration busy, Duration idle,
                        ? announce_work(now)
                        : Contender{id_, terms.priority, terms.guarantee, has_gaps, standing_in(account_)};
   const Standing before = self.standing;
-  charge(self, others_, busy + (held_turn_ && has_work && !others_.empty() ? idle : Duration{}), now);
+  // Gaps in its own turn are the share's to pay for, or it would fall behind its guarantee by itself.
+  held_turn_ = held_turn_ && usage_.wants_until.load() > now;
+  charge(self, others_, held_turn_ ? busy + idle : busy, now);
   save(before, self.standing);
   if (has_work && contender_in(account_, share_.state.slots_used(), terms, id_, now)) return rule(self, now);
-  held_turn_ = false;
   // The next launch must ask, so that the others hear of it at once.
   return {!neighbours_.any(), true, Duration::max(), now};
 }

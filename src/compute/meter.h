@@ -47,8 +47,11 @@ class Meter {
   Duration launch_cost() const;
 
   // For each sample of a time in which the process launched as it liked: how full its queue was, from 0 to 1.
-  void add_fullness(double fullness) { fullness_ += (fullness - fullness_) / 64; }
-  bool has_gaps() const { return fullness_ < 0.6; }
+  void add_fullness(double fullness) {
+    fullness_ += (fullness - fullness_) / 64;
+    has_gaps_ = fullness_ < (has_gaps_ ? 0.75 : 0.55);
+  }
+  bool has_gaps() const { return has_gaps_; }
 
  private:
   Time last_ended_;
@@ -57,6 +60,7 @@ class Meter {
   Duration recent_time_ = 4ms;
   double recent_launches_ = 0;
   double fullness_ = 1;
+  bool has_gaps_ = false;
 };
 
 }  // namespace aliquot::compute

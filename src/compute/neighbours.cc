@@ -75,17 +75,19 @@ std::optional<Neighbours::Share> Neighbours::open(const std::string& folder, Tim
   if (!read_account(file, offset, slots)) return std::nullopt;
 
   bool is_active = false, is_present = false;
+  Duration burst = sane(account_->turns.burst.load());
   for (size_t slot = 0; slot < slots; ++slot) {
     const layout::Usage& usage = account_->usage[slot];
     is_active = is_active ||
                 (usage.wants_until.load() > now - kActiveFor && usage.wants_until.load() < now + kActiveFor);
+    if (usage.has_gaps != 0) burst = kActiveFor;  // It waits for time slices anyway.
     is_present = is_present ||
                  (usage.has_context != 0 && file.would_block(static_cast<off_t>(slot), File::Lock::kShared));
   }
   if (!is_active && !is_present) return std::nullopt;
   const Terms terms(read_policy(folder), uuid_);
   if (!is_active && terms.priority <= own_priority && shares_.size() >= kMostOpenIdle) return std::nullopt;
-  return Share{std::move(file), offset, slots, share_id(folder), terms, sane(account_->turns.burst.load())};
+  return Share{std::move(file), offset, slots, share_id(folder), terms, burst};
 } catch (const std::runtime_error&) {
   return std::nullopt;  // A share with no readable policy is like a process outside Aliquot.
 }

@@ -98,7 +98,7 @@ void Pacer::wait(Lane& lane, bool is_mid_round, const std::atomic<bool>& exiting
       room_ = situation.now < hold.rest_until ? 0 : room_at(situation.now, situation.turn);
       return;
     }
-    was_held_.store(true, std::memory_order_relaxed);
+    if (situation.turn.is_ours && situation.now >= hold.rest_until) was_held_ = true;
     sleep_for(decision.wait);
   }
 }
@@ -151,11 +151,7 @@ bool Pacer::note_launches(const std::optional<Claim>& claim, double part) {
   samples_with_launches_ = has_launched ? std::min(samples_with_launches_ + 1, 2) : 0;
   const bool is_launching = samples_with_launches_ == 2;
   // Beside another process, work is pending while it waits, so only its amount tells.
-  if (was_held_.exchange(false) && claim) {
-    meter_.add_fullness(1);
-  } else if (claim || is_launching) {
-    meter_.add_fullness(!claim ? 0 : part < 1 ? claim->weight : 1);
-  }
+  if (claim || is_launching) meter_.add_fullness(!claim ? 0 : part < 1 ? claim->weight : 1);
   return is_launching;
 }
 
@@ -168,8 +164,9 @@ void Pacer::sample() {
   if (!sample.running_since && now < assumed_busy_until_.load()) sample.running_since = now;
 
   std::optional<Claim> claim;
-  if (sample.running_since)
-    claim = {now, *sample.running_since, claim_weight(tally_.queued(), launch_cost_), true};
+  // A queue that is kept short is refilled all through a time slice.
+  const float weight = was_held_.exchange(false) ? 1 : claim_weight(tally_.queued(), launch_cost_);
+  if (sample.running_since) claim = {now, *sample.running_since, weight, true};
   const Time since = meter_.interval_start();
   const Duration interval = std::clamp<Duration>(now - since, 0ms, 10ms);
   const double part = contest_.look(claim, now);

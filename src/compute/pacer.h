@@ -61,7 +61,7 @@ class Pacer {
   std::atomic<std::int64_t> room_{};  // launches below this many queued go without a closer look
   std::atomic<Duration> launch_cost_;
   std::atomic<Time> mark_all_from_{};
-  std::atomic<bool> was_held_{};  // since the last sample
+  std::atomic<bool> was_held_{};  // by the bound on its queue, since the last sample
   std::atomic<Time> debt_noticed_{};
   std::atomic<Time> assumed_busy_until_{};
   std::atomic<int> blocking_launches_{};

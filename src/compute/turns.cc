@@ -81,9 +81,7 @@ void bring_into_range(Contender& self, Contenders others, Time now) {
   const Duration longest_rest = self.guarantee > 0 ? scaled(kFurthest, 1 / self.guarantee) : Duration{};
   if (standing.owed_since < now - kFurthest || standing.owed_since > now + longest_rest)
     standing.owed_since = now;
-  // Only waiting for others puts a share behind its guarantee.
-  const Duration most_owed = self.guarantee <= 0 ? Duration{} : others.empty() ? kOwedOnArrival : kMostOwed;
-  standing.owed_since = std::max(standing.owed_since, now - most_owed);
+  standing.owed_since = std::max(standing.owed_since, self.guarantee > 0 ? now - kMostOwed : now);
   if (standing.arrived_at > now + 1ms) standing.arrived_at = now;
   if (standing.turn_since > now + 1ms) standing.turn_since = now - kTurn;
   if (const std::optional<Duration> least = least_used_beside(self, others)) {

@@ -78,8 +78,8 @@ class Launcher:
         }
         self.bare = Place(self, ())
 
-    def share(self, memory_mib=None, compute=None) -> Place:
-        flags = ["--name", f"share{next(self._numbers)}"]
+    def share(self, memory_mib=None, compute=None, more=()) -> Place:
+        flags = ["--name", f"share{next(self._numbers)}", *map(str, more)]
         if memory_mib is not None:
             flags += ["--memory", f"{memory_mib}MiB"]
         if compute is not None:

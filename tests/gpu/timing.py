@@ -3,7 +3,7 @@
 import bisect
 from dataclasses import dataclass
 
-# A share starts with up to 40 ms of stored allowance, which lasts 160 ms under a ceiling of 75.
+# A share starts with up to 15 ms of stored allowance, which lasts 60 ms under a ceiling of 75.
 SETTLE_SECONDS = 0.25
 BARE_SETTLE_SECONDS = 0.1
 
