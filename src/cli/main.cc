@@ -92,12 +92,14 @@ void check_not_empty(const std::string& word) {
 std::vector<std::string> take_job(const CLI::App& run, std::vector<std::string>& arguments) {
   if (arguments.empty() || arguments.front() != run.get_name()) return {};
   auto word = arguments.begin() + 1;
+  bool has_own_flags = false;
   while (word != arguments.end() && word->starts_with('-') && *word != "--") {
+    has_own_flags = has_own_flags || *word != "--simulate";
     const CLI::Option* option = run.get_option_no_throw(*word++);
     if (option != nullptr && option->get_items_expected_min() > 0 && word != arguments.end() && *word != "--")
       ++word;
   }
-  if (word != arguments.end() && *word != "--") {
+  if (word != arguments.end() && *word != "--" && !has_own_flags) {
     for (const std::string& later : std::span(word, arguments.end())) {
       const std::string flag = later.substr(0, later.find('='));
       if (flag.starts_with("--") && flag != "--help" && run.get_option_no_throw(flag) != nullptr) {

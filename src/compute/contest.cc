@@ -38,7 +38,7 @@ void Contest::read_others(Time now) {
 void Contest::save(const Standing& before, const Standing& after) {
   layout::Turns& turns = account_.turns;
   const auto add = [](std::atomic<std::int64_t>& sum, Duration old_value, Duration new_value) {
-    if (std::chrono::abs(new_value - old_value) > kWish) {
+    if (std::chrono::abs(new_value - old_value) > kWish || !is_sane(Duration(sum))) {
       sum = new_value.count();  // a correction, which two processes may make at once
     } else if (new_value != old_value) {
       sum += (new_value - old_value).count();
@@ -48,7 +48,8 @@ void Contest::save(const Standing& before, const Standing& after) {
   add(turns.owed_since, before.owed_since.time_since_epoch(), after.owed_since.time_since_epoch());
   if (after.arrived_at != before.arrived_at) turns.arrived_at = after.arrived_at;
   if (after.turn_since != before.turn_since) {
-    turns.grounds = static_cast<std::int32_t>(after.grounds);
+    turns.grounds = static_cast<std::int16_t>(after.grounds);
+    turns.is_ganged = after.is_ganged ? 1 : 0;
     turns.turn_since = after.turn_since;
   }
 }
@@ -99,6 +100,7 @@ Duration Contest::run_ahead(const Contender& self) const {
 
 Turn Contest::rule(Contender& self, Time now) {
   const Standing before = self.standing;
+  self.standing.is_ganged = share_.state.are_gpus_coupled(now);
   Ruling ruling = contend(self, others_, now);
   if (const layout::Account* lead = lead_account(now)) {
     const Standing there = standing_in(*lead);

@@ -16,9 +16,7 @@ constexpr size_t kMostOpenIdle = 16;  // Each costs a read at every sample.
 // Nothing true is further ahead, so garbage does not read as work.
 constexpr Duration kLongestWish = 20ms;
 
-// Keeps sums of times from overflowing.
-constexpr Duration kSane = Duration::max() / 8;
-Duration sane(Duration value) { return std::clamp(value, -kSane, kSane); }
+Duration sane(Duration value) { return is_sane(value) ? value : Duration{}; }
 Time sane(Time value) { return Time(sane(value.time_since_epoch())); }
 
 }  // namespace
@@ -31,9 +29,10 @@ Terms::Terms(const Limits& limits, const std::string& uuid)
 
 Standing standing_in(const layout::Account& account) {
   const layout::Turns& turns = account.turns;
-  const auto grounds = std::clamp(turns.grounds.load(), 0, static_cast<std::int32_t>(Grounds::kStarved));
-  return {sane(turns.arrived_at), sane(turns.turn_since), static_cast<Grounds>(grounds),
-          sane(Time(Duration(turns.owed_since))), sane(Duration(turns.used))};
+  const auto grounds =
+      std::clamp(static_cast<Grounds>(turns.grounds.load()), Grounds::kFair, Grounds::kStarved);
+  return {sane(turns.arrived_at),     sane(turns.turn_since), grounds, sane(Time(Duration(turns.owed_since))),
+          sane(Duration(turns.used)), turns.is_ganged != 0};
 }
 
 std::optional<Contender> contender_in(const layout::Account& account, size_t slots, const Terms& terms,

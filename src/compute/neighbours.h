@@ -19,6 +19,9 @@ struct Terms {
   bool paused;
 };
 
+// Anything else is garbage, and reads as zero, so that sums of times cannot overflow.
+inline bool is_sane(Duration value) { return value > -Duration::max() / 8 && value < Duration::max() / 8; }
+
 // The share as its account shows it, if it has work that it may run. Any contents are safe.
 std::optional<Contender> contender_in(const layout::Account& account, size_t slots, const Terms& terms,
                                       std::uint64_t id, Time now);

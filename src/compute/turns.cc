@@ -9,6 +9,8 @@ namespace {
 
 // A switch costs about 0.2 ms.
 constexpr Duration kTurn = 25ms;
+// Ranks spin for each other through a switch, which makes it ten times as dear.
+constexpr Duration kGangedTurn = 75ms;
 constexpr Duration kStarvedTurn = 500us;
 constexpr Duration kStarvedAfter = 850ms;
 constexpr Duration kOverdueAfter = 100ms;
@@ -23,7 +25,7 @@ constexpr Duration kMemory = 100ms;
 // A standing further than this from the others' has been written over, and starts again.
 constexpr Duration kFurthest = 2s;
 
-constexpr Duration kHelpingLead = 50ms;
+constexpr Duration kHelpingLead = 2 * kGangedTurn;
 
 Grounds grounds_of(const Contender& share, Time now) {
   const Standing& standing = share.standing;
@@ -46,7 +48,8 @@ auto order_of(const Contender& share, Time now) {
 }
 
 Time end_of_turn(const Standing& standing) {
-  return standing.turn_since + (standing.grounds == Grounds::kStarved ? kStarvedTurn : kTurn);
+  if (standing.grounds == Grounds::kStarved) return standing.turn_since + kStarvedTurn;
+  return standing.turn_since + (standing.is_ganged ? kGangedTurn : kTurn);
 }
 
 bool is_in_turn(const Contender& share, Time now) {
@@ -83,7 +86,7 @@ void bring_into_range(Contender& self, Contenders others, Time now) {
     standing.owed_since = now;
   standing.owed_since = std::max(standing.owed_since, self.guarantee > 0 ? now - kMostOwed : now);
   if (standing.arrived_at > now + 1ms) standing.arrived_at = now;
-  if (standing.turn_since > now + 1ms) standing.turn_since = now - kTurn;
+  if (standing.turn_since > now + 1ms) standing.turn_since = now - kGangedTurn;
   if (const std::optional<Duration> least = least_used_beside(self, others)) {
     if (std::chrono::abs(standing.used - *least) > kFurthest) standing.used = *least;
     standing.used = std::max(standing.used, *least - kMemory);

@@ -21,7 +21,7 @@
 namespace aliquot::compute {
 
 // Why a turn was given. A later one in this list cannot be interrupted by priority.
-enum class Grounds : std::int32_t { kFair, kOwed, kOverdue, kStarved };
+enum class Grounds : std::int16_t { kFair, kOwed, kOverdue, kStarved };
 
 struct Standing {
   Time arrived_at;  // when it last came to have work
@@ -29,6 +29,7 @@ struct Standing {
   Grounds grounds = Grounds::kFair;  // of that turn
   Time owed_since;                   // until when its guarantee has been met
   Duration used{};                   // meaningful only beside the others'
+  bool is_ganged = false;            // Its turns are on several GPUs at once.
 };
 
 struct Contender {

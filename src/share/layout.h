@@ -37,7 +37,8 @@ struct alignas(64) Turns {
   std::atomic<Time> turn_since;
   std::atomic<std::int64_t> owed_since;  // nanoseconds, as is the next
   std::atomic<std::int64_t> used;
-  std::atomic<std::int32_t> grounds;
+  std::atomic<std::int16_t> grounds;
+  std::atomic<std::uint16_t> is_ganged;
   std::atomic<Duration> burst;  // how long it usually has work at a stretch
   // For the share's other GPUs to read.
   std::atomic<std::uint32_t> may_run;

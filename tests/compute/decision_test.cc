@@ -7,11 +7,10 @@
 #include <random>
 
 #include "compute/allowance.h"
+#include "compute/test_time.h"
 
 namespace aliquot::compute {
 namespace {
-
-constexpr Time kStart = Time{} + 1000s;
 
 // One stream on a GPU of its own, in simulated time, launching as fast as it is let.
 class OneStream {

@@ -4,12 +4,11 @@
 
 #include <vector>
 
+#include "compute/test_time.h"
 #include "share/load.h"
 
 namespace aliquot::compute {
 namespace {
-
-constexpr Time kStart = Time{} + 1000s;
 
 Meter started() {
   Meter meter;

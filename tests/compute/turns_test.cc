@@ -6,11 +6,11 @@
 #include <random>
 
 #include "compute/allowance.h"
+#include "compute/test_time.h"
 
 namespace aliquot::compute {
 namespace {
 
-constexpr Time kStart = Time{} + 1000s;
 constexpr Duration kStep = 500us;
 
 struct Player {

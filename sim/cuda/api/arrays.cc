@@ -10,7 +10,7 @@ namespace {
 
 constexpr Bytes kRowAlignment = 512;
 constexpr Bytes kRowsPerTile = 8;
-constexpr Bytes kAlignment = 64 * 1024;
+constexpr Bytes kArrayAlignment = 64 * 1024;
 constexpr Bytes kLongestSide = 131072;
 
 Bytes channel_bytes(CUarray_format format) {
@@ -69,7 +69,7 @@ CUDA_ARRAY3D_DESCRIPTOR next_level(CUDA_ARRAY3D_DESCRIPTOR shape) {
 CUDA_ARRAY_MEMORY_REQUIREMENTS requirements_of(const Array& array, CUdevice device) {
   gpu_of(device);
   require((array.shape.Flags & CUDA_ARRAY3D_DEFERRED_MAPPING) != 0);
-  return {round_up(array.size, kAlignment), kAlignment, {}};
+  return {round_up(array.size, kArrayAlignment), kArrayAlignment, {}};
 }
 
 }  // namespace
