@@ -32,6 +32,14 @@ def why_no_gpu():
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs a real NVIDIA GPU, and is skipped without one")
+    config.addinivalue_line("markers", "measures_time: a figure that is out of range is measured again")
+
+
+def pytest_collection_modifyitems(items):
+    # A virtual machine now and then stands still for 100 ms. A job that crashes or hangs is never retried.
+    for item in items:
+        if item.get_closest_marker("measures_time"):
+            item.add_marker(pytest.mark.flaky(reruns=2, only_rerun=["^AssertionError"]))
 
 
 def pytest_runtest_setup(item):

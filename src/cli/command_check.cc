@@ -184,7 +184,8 @@ fs::path find_program(const std::string& name, std::string_view search_path) {
   return not_executable;
 }
 
-[[noreturn]] void refuse(std::string_view command, std::string_view cause, std::string_view right_way) {
+[[noreturn]] void refuse_command(std::string_view command, std::string_view cause,
+                                 std::string_view right_way) {
   throw std::runtime_error(
       fmt::format("`{}` {}, so the limits would not apply.\nRun Aliquot inside it instead: {}", command,
                   cause, right_way));
@@ -212,7 +213,7 @@ void refuse_verbs(const Escape& escape, std::string command, Words arguments) {
     const std::string& word = arguments[i];
     if (is_among(word, escape.verbs)) {
       if (only_asks_for_help(arguments.subspan(i + 1))) return;
-      refuse(fmt::format("{} {}", command, word), escape.cause, escape.right_way);
+      refuse_command(fmt::format("{} {}", command, word), escape.cause, escape.right_way);
     }
     const bool may_be_value =
         i > 0 && arguments[i - 1].starts_with('-') && arguments[i - 1].find('=') == std::string::npos;
@@ -231,7 +232,8 @@ void refuse_escapes(const fs::path& program, Words arguments) {
     return;
   for (const Escape& escape : kEscapes) {
     if (!is_among(name, escape.programs) || stays_here(name, arguments)) continue;
-    if (escape.verbs.empty()) refuse(name, escape.cause, fmt::format(fmt::runtime(escape.right_way), name));
+    if (escape.verbs.empty())
+      refuse_command(name, escape.cause, fmt::format(fmt::runtime(escape.right_way), name));
     refuse_verbs(escape, name, arguments);
   }
 }
@@ -282,8 +284,9 @@ class Inspector {
       command.insert(command.end(), arguments.begin(), arguments.end());
       inspect(command);
     } else if (const auto privilege = why_preload_is_dropped(program)) {
-      refuse(program.string(), fmt::format("{}, and such a program {}", *privilege, kDropsPreload),
-             "have it start `aliquot run ... -- COMMAND`, or use a copy of it that has no such privilege");
+      refuse_command(
+          program.string(), fmt::format("{}, and such a program {}", *privilege, kDropsPreload),
+          "have it start `aliquot run ... -- COMMAND`, or use a copy of it that has no such privilege");
     } else if (const auto reason = why_preload_cannot_load(program); reason && !warning_) {
       warning_ = fmt::format(
           "{} {}, so Aliquot cannot load into it and does not limit its own use of the GPU. The limits hold "
@@ -339,7 +342,7 @@ class Inspector {
   }
 
   [[noreturn]] static void drop_preload(std::string_view how) {
-    refuse(how, kDropsPreload, fmt::format("{} aliquot run ... -- COMMAND", how));
+    refuse_command(how, kDropsPreload, fmt::format("{} aliquot run ... -- COMMAND", how));
   }
 
   std::string search_path_;

@@ -47,7 +47,7 @@ std::vector<std::string> job_under(const std::string& flags, bool simulate) {
   return words;
 }
 
-std::string name_of(const Tenant& tenant) { return fmt::format("{}-{}", tenant.label, getpid()); }
+std::string share_name(const Tenant& tenant) { return fmt::format("{}-{}", tenant.label, getpid()); }
 
 void compare_speeds(std::deque<Child>& jobs, const std::array<std::string, 2>& limits, double full_speed) {
   for (Child& job : jobs) job.write_line("work 2");
@@ -58,7 +58,7 @@ void compare_speeds(std::deque<Child>& jobs, const std::array<std::string, 2>& l
 }
 
 bool change(const Tenant& tenant, const char* flags, bool simulate) {
-  const std::string arguments = fmt::format("set {} {}", name_of(tenant), flags);
+  const std::string arguments = fmt::format("set {} {}", share_name(tenant), flags);
   say("  aliquot {}", arguments);
   return Child(own_command(arguments, simulate)).wait();
 }
@@ -81,7 +81,7 @@ void demo(bool simulate) {
   std::deque<Child> jobs;
   for (const Tenant& tenant : kTenants) {
     const std::string flags =
-        fmt::format("--name {} --memory {} --compute {}", name_of(tenant), tenant.memory, tenant.compute);
+        fmt::format("--name {} --memory {} --compute {}", share_name(tenant), tenant.memory, tenant.compute);
     say("  {}  aliquot run {} -- JOB", tenant.label, flags);
     jobs.emplace_back(job_under(flags, simulate));
   }

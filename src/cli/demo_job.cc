@@ -47,13 +47,13 @@ Function* find(const char* name) {
 
 #define CUDA(name) find<decltype(name)>(#name)
 
-std::string name_of(CUresult result) {
+std::string error_name(CUresult result) {
   const char* name = nullptr;
   return CUDA(cuGetErrorName)(result, &name) == CUDA_SUCCESS ? name : std::to_string(result);
 }
 
 void must(CUresult result) {
-  if (result != CUDA_SUCCESS) refuse("the demo's job failed with {}", name_of(result));
+  if (result != CUDA_SUCCESS) refuse("the demo's job failed with {}", error_name(result));
 }
 
 std::string fill() {
@@ -64,7 +64,7 @@ std::string fill() {
   size_t free = 0, total = 0;
   must(CUDA(cuMemGetInfo_v2)(&free, &total));
   for (const CUdeviceptr each : blocks) must(CUDA(cuMemFree_v2)(each));
-  return fmt::format("{} {} {}", total, total - free, name_of(result));
+  return fmt::format("{} {} {}", total, total - free, error_name(result));
 }
 
 double work(CUfunction kernel, std::chrono::duration<double> length) {

@@ -29,7 +29,8 @@ struct ShareName {
   // As the caller would write it.
   std::string label() const { return is_own() ? name : in_full(); }
 
-  auto operator<=>(const ShareName&) const = default;
+  auto operator<=>(const ShareName&) const =
+      default;  // NOLINT(modernize-use-nullptr): the 0 is the compiler's
 };
 
 std::string user_folder_name(unsigned uid);

@@ -6,7 +6,7 @@
 
 #include <cstdlib>
 
-// NOLINTBEGIN(bugprone-reserved-identifier,readability-*-declaration*)
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-redundant-declaration)
 
 // The usual one prints the exception's type, for which it needs stdio and a demangler.
 namespace __gnu_cxx {
@@ -55,4 +55,4 @@ int pthread_atfork(void (*before)(), void (*in_parent)(), void (*in_child)()) no
 }
 }
 
-// NOLINTEND(bugprone-reserved-identifier,readability-*-declaration*)
+// NOLINTEND(bugprone-reserved-identifier,readability-redundant-declaration)

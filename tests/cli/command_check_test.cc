@@ -146,7 +146,7 @@ TEST_F(CheckCommand, CommandsThatHandTheJobOverAreRefused) {
 
 TEST_F(CheckCommand, CommandsThatDropThePreloadAreRefused) {
   for (const char* line :
-       {"sudo -E train", "su - bob", "pkexec train", "env - train", "env -vi train",
+       {"sudo -E train", "su - ci", "pkexec train", "env - train", "env -vi train",
         "env --ignore-environment train", "env -u HOME -u LD_PRELOAD train", "env -uLD_PRELOAD train",
         "env --unset=LD_PRELOAD train", "env A=1 LD_PRELOAD=x train"}) {
     EXPECT_THAT(refusal_of_line(line), HasSubstr("drops LD_PRELOAD")) << line;

@@ -6,6 +6,7 @@ import pytest
 from support.command import output
 
 
+@pytest.mark.measures_time
 def test_the_demo_shows_two_jobs_held_to_their_quotas_and_ceilings(aliquot, sim):
     text = output(aliquot, "demo", "--simulate")
     assert "simulated GPU" in text

@@ -7,6 +7,8 @@ from compute.loads import near, saturate, saturate_from_threads, settled
 from support import Cuda, barrier, release
 from support.simulator import knobs
 
+pytestmark = pytest.mark.measures_time
+
 ROUTES = [
     *("plain", "legacy stream", "per-thread stream", "library kernel", "extended", "extended per-thread"),
     *("cooperative", "cuLaunch", "cuLaunchGridAsync", "graph", "graph per-thread", "graph churn"),

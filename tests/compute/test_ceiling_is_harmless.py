@@ -10,6 +10,7 @@ from compute.loads import rank, saturate
 from support import GIB, MIB, Cuda, barrier, release
 
 
+@pytest.mark.measures_time
 @pytest.mark.parametrize("processes", [[[0], [1]], [[0, 1]]], ids=["two processes", "one process"])
 @pytest.mark.parametrize(("microseconds", "steps_per_sync"), [(250, 20), (1000, 1), (4000, 5)])
 def test_ranks_that_wait_for_each_other_keep_their_ceiling(
@@ -22,6 +23,7 @@ def test_ranks_that_wait_for_each_other_keep_their_ceiling(
         assert 0.9 * 25 < job.result() < 28
 
 
+@pytest.mark.measures_time
 def test_ranks_with_unequal_counts_recover_from_a_deep_debt(jobs, share):
     """After many tiny kernels, a rank queues far too many long ones."""
     prefix = share("--name", "ranks", "--compute", 25)
@@ -42,6 +44,7 @@ def kernels_of_two_streams_meet(rounds):
     return time.monotonic() - start
 
 
+@pytest.mark.measures_time
 def test_a_kernel_that_waits_for_a_later_launch_is_not_left_spinning(jobs, share):
     assert jobs.run(kernels_of_two_streams_meet, 200, prefix=share("--compute", 25)) < 4
 
@@ -96,6 +99,7 @@ def copy_then_compute():
     return time.monotonic() - start
 
 
+@pytest.mark.measures_time
 def test_copies_from_the_host_and_waits_for_them_are_not_charged(jobs, sim, share):
     bare = jobs.run(copy_then_compute, env=sim.env())
     assert jobs.run(copy_then_compute, prefix=share("--compute", 20)) < 2 * bare  # Charged, it would be 5.
@@ -179,6 +183,7 @@ def test_streams_that_come_and_go_do_not_pile_up_events(jobs, sim, share):
     assert 0 < sim.calls("cuEventCreate") < 1500
 
 
+@pytest.mark.measures_time
 def test_a_stopped_process_does_not_hold_up_its_share(jobs, sim, share):
     prefix = share("--name", "team", "--compute", 30)
     stopped = jobs.start(saturate, prefix=prefix, env={"ALIQUOT_SIM_STOP": "cuLaunchKernel@50"})

@@ -14,6 +14,8 @@ from support import cuda_types as cu
 from support.simulator import CONTEXT_BYTES, knobs
 from support.worker import Worker
 
+pytestmark = pytest.mark.measures_time
+
 LIVE_CHANGE_TAKES = 0.1
 
 

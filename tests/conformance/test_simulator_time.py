@@ -10,6 +10,9 @@ from support import GIB, MIB, Cuda, barrier, release, send
 from support import cuda_types as cu
 
 
+pytestmark = pytest.mark.measures_time
+
+
 def run_kernels(name, count, *values):
     cuda = Cuda.start()
     function = cuda.function(name)

@@ -53,7 +53,7 @@ TEST(Policy, EveryPriorityComesBack) {
 
 TEST(Policy, ABadValueIsAnError) {
   for (const std::string line : {"guarantee 101", "priority top", "priority", "paused no", "kept 1",
-                                 "user ann", "user -1", "user 1x", "user 4294967296"}) {
+                                 "user ci", "user -1", "user 1x", "user 4294967296"}) {
     EXPECT_THROW(parse_policy("aliquot-policy 1\n" + line + "\nend\n"), std::runtime_error) << line;
   }
 }

@@ -198,6 +198,7 @@ def keep_busy(cuda, microseconds=20_000):
     threading.Thread(target=work, daemon=True).start()
 
 
+@pytest.mark.measures_time
 def test_a_busy_share_with_no_ceiling_shows_its_utilisation_and_an_idle_one_none(jobs, share, team):
     busy, idle = Worker(jobs, share()), Worker(jobs, team)
     busy.run(keep_busy)
@@ -209,6 +210,7 @@ def test_a_busy_share_with_no_ceiling_shows_its_utilisation_and_an_idle_one_none
         assert getattr(idle.nvml, query)() == [[idle.pid, 0]]
 
 
+@pytest.mark.measures_time
 def test_utilisation_follows_the_ceiling_and_ends_with_the_work(jobs, share):
     prefix = share("--name", "team", "--compute", 30)
     busy, monitor = Worker(jobs, prefix), Worker(jobs, prefix, device=None)
@@ -218,6 +220,7 @@ def test_utilisation_follows_the_ceiling_and_ends_with_the_work(jobs, share):
     assert monitor.nvml.utilization() == 0
 
 
+@pytest.mark.measures_time
 def test_the_utilisation_of_eight_busy_processes_stays_within_100(jobs, share):
     workers = [Worker(jobs, share("--name", "team")) for _ in range(8)]
     for worker in workers:

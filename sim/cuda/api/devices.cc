@@ -97,7 +97,7 @@ CUresult cuDeviceGetName(char* text, int size, CUdevice device) {
 }
 
 CUresult cuDeviceGetByPCIBusId(CUdevice* device, const char* bus_id) {
-  return call(__func__, [&] { out(device) = device_of(gpu_at(&in(bus_id)).value_or(-1)); });
+  return call(__func__, [&] { out(device) = device_of(sim::gpu_at(&in(bus_id)).value_or(-1)); });
 }
 
 CUresult cuDeviceComputeCapability(int* major, int* minor, CUdevice device) {
