@@ -76,9 +76,9 @@ Contender Contest::announce_work(Time now) {
 }
 
 // Ranks that wait for each other need their turns together. They take them on one GPU, the same for all
-// shares, as long as that one is contended.
+// shares, as long as that one is shared.
 const layout::Account* Contest::lead_account(Time now) const {
-  if (!others_.empty() && share_.state.are_gpus_coupled(now)) {
+  if (neighbours_.any() && share_.state.are_gpus_coupled(now)) {
     const layout::Account* lead = share_.state.first_account_where([&](const layout::Account& account) {
       const Time contended_at = account.turns.contended_at;
       return contended_at > now - kWish && contended_at < now + kWish;
@@ -102,13 +102,15 @@ Turn Contest::rule(Contender& self, Time now) {
   const Standing before = self.standing;
   self.standing.is_ganged = share_.state.are_gpus_coupled(now);
   Ruling ruling = contend(self, others_, now);
-  if (const layout::Account* lead = lead_account(now)) {
+  const layout::Account* lead = lead_account(now);
+  if (lead != nullptr) {
     const Standing there = standing_in(*lead);
     ruling.may_run = ruling.holds_turn = ruling.may_help && lead->turns.may_run != 0;
     join_turn(self, ruling.holds_turn ? there.turn_since : before.turn_since, there.grounds);
   }
   save(before, self.standing);
-  if (!others_.empty()) {
+  account_.turns.stands_aside = lead != nullptr && !ruling.may_run ? 1 : 0;
+  if (neighbours_.any()) {
     account_.turns.contended_at = now;
     account_.turns.may_run = ruling.may_run ? 1 : 0;
   }
@@ -138,6 +140,14 @@ double Contest::look(const std::optional<Claim>& claim, Time now) {
   return claim ? part_of_gpu(*claim, claims_) : 1;
 }
 
+// One process pays for the whole share, and only when none of them is busy.
+bool Contest::pays_for_gaps(Time now) const {
+  const auto wants = [&](const layout::Usage& usage) { return usage.wants_until.load() > now; };
+  const auto is_busy = [&](const Claim& claim) { return claim.is_own_share && claim.busy_at > now - kWish; };
+  return std::ranges::none_of(std::span(account_.usage).first(share_.slot), wants) &&
+         std::ranges::none_of(claims_, is_busy);
+}
+
 Turn Contest::settle(bool has_work, bool has_gaps, Duration busy, Duration idle, Time now) {
   const std::scoped_lock lock(mutex_);
   usage_.has_gaps = has_gaps ? 1 : 0;
@@ -151,7 +161,7 @@ Turn Contest::settle(bool has_work, bool has_gaps, Duration busy, Duration idle,
   const Standing before = self.standing;
   // Gaps in its own turn are the share's to pay for, or it would fall behind its guarantee by itself.
   held_turn_ = held_turn_ && usage_.wants_until.load() > now;
-  charge(self, others_, held_turn_ ? busy + idle : busy, now);
+  charge(self, others_, held_turn_ && pays_for_gaps(now) ? busy + idle : busy, now);
   save(before, self.standing);
   if (has_work && contender_in(account_, share_.state.slots_used(), terms, id_, now)) return rule(self, now);
   // The next launch must ask, so that the others hear of it at once.

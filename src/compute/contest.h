@@ -27,6 +27,7 @@ class Contest {
   Contender announce_work(Time now);
   Turn rule(Contender& self, Time now);
   const layout::Account* lead_account(Time now) const;
+  bool pays_for_gaps(Time now) const;
   Duration run_ahead(const Contender& self) const;
   void save(const Standing& before, const Standing& after);
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "compute/allowance.h"
+
 namespace aliquot::compute {
 namespace {
 
@@ -81,7 +83,9 @@ Duration patience(const Situation& situation, const Hold& hold, Time stall) {
   const Duration stalled_before = hold.watching_since - stall;
   if (!situation.here.running_since) return std::max(kRescueFromWaitAfter, stalled_before);
   if (situation.stream_head_since && *situation.stream_head_since <= hold.watching_since) {
-    return std::max({kRescueAfter, hold.rest_owed, stalled_before});
+    // Out of turn there is no rest to wait out, so it takes a stall that is long for this process.
+    const Duration usual = situation.turn.is_ours ? Duration{} : 2 * situation.longest_launch;
+    return std::max({kRescueAfter, hold.rest_owed, stalled_before, usual});
   }
   return std::max(kRescueAfter, std::min(hold.rest_owed, 2 * situation.longest_launch));
 }
@@ -145,10 +149,18 @@ std::int64_t queue_room(const Turn& turn, Duration launch_cost) {
   return std::clamp<std::int64_t>(turn.run_ahead / std::max<Duration>(launch_cost, 1us), fewest, 256);
 }
 
+bool is_awaited(const Situation& situation) {
+  return !situation.stream_head_since &&
+         std::ranges::any_of(situation.other_gpus, [&](const GpuActivity& other) {
+           return leads(other, situation.here) && stalled_for(other, situation) >= kShortestStall;
+         });
+}
+
 bool is_resting(const Situation& situation, Hold& hold) {
   const Time now = situation.now;
   const Duration balance = balance_that_counts(situation, hold);
-  if (std::exchange(hold.rest_rate, situation.rate) != situation.rate) hold.rest_until = {};
+  const bool is_full = situation.here.balance >= Allowance::kMostSaved;
+  if (std::exchange(hold.rest_rate, situation.rate) != situation.rate || is_full) hold.rest_until = {};
   if (balance < Duration{} && now >= hold.rest_until) {
     const Duration wanted = balance_to_resume(situation.rate, situation.is_coupled);
     hold.rest_until = now + time_to_earn(wanted - balance, situation.rate);

@@ -91,6 +91,9 @@ std::int64_t queue_room(double rate, Duration balance, Duration launch_cost);
 
 std::int64_t queue_room(const Turn& turn, Duration launch_cost);
 
+// Whether another GPU seems to be spinning for this launch. A pause lets such a launch through.
+bool is_awaited(const Situation& situation);
+
 // Whether the ceiling holds the launch now. If not, the caller asks for a turn before it decides.
 bool is_resting(const Situation& situation, Hold& hold);
 

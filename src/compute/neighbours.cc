@@ -10,7 +10,8 @@ namespace {
 
 constexpr Duration kSearchEvery = 30ms;
 constexpr Duration kActiveFor = 1s;
-constexpr size_t kMostOpen = 128;     // The descriptors are the program's.
+constexpr size_t kMostOpen = 128;  // The descriptors are the program's.
+constexpr size_t kMostOpenInProcess = 256;
 constexpr size_t kMostOpenIdle = 16;  // Each costs a read at every sample.
 
 // Nothing true is further ahead, so garbage does not read as work.
@@ -19,7 +20,14 @@ constexpr Duration kLongestWish = 20ms;
 Duration sane(Duration value) { return is_sane(value) ? value : Duration{}; }
 Time sane(Time value) { return Time(sane(value.time_since_epoch())); }
 
+constinit std::atomic<size_t> gpus_in_use{};
+
 }  // namespace
+
+Neighbours::Neighbours(std::string own_folder, std::string uuid)
+    : own_folder_(std::move(own_folder)), uuid_(std::move(uuid)) {
+  ++gpus_in_use;
+}
 
 Terms::Terms(const Limits& limits, const std::string& uuid)
     : priority(limits.priority),
@@ -94,9 +102,10 @@ std::optional<Neighbours::Share> Neighbours::open(const std::string& folder, Tim
 void Neighbours::search_if_due(Time now, Priority own_priority, Duration late_by) {
   if (now < next_search_ + late_by) return;
   shares_.clear();
+  const size_t most_open = std::min(kMostOpen, kMostOpenInProcess / gpus_in_use);
   for (const std::string& user_folder : list_folder(parent_of(parent_of(own_folder_)))) {
     for (const std::string& folder : list_folder(user_folder)) {
-      if (folder == own_folder_ || shares_.size() >= kMostOpen) continue;
+      if (folder == own_folder_ || shares_.size() >= most_open) continue;
       if (std::optional<Share> share = open(folder, now, own_priority)) shares_.push_back(std::move(*share));
     }
   }
@@ -108,6 +117,7 @@ void Neighbours::read(Time now, std::vector<Claim>& claims, std::vector<Contende
     if (!read_account(share.file, share.account_offset, share.slots)) continue;
     for (const layout::Usage& usage : std::span(account_->usage).first(share.slots))
       add_claim(usage, false, claims);
+    if (account_->turns.stands_aside != 0) continue;
     if (const auto contender = contender_in(*account_, share.slots, share.terms, share.id, now))
       contenders.push_back(*contender);
   }

@@ -31,8 +31,7 @@ Standing standing_in(const layout::Account& account);
 // owners could cut them short.
 class Neighbours {
  public:
-  Neighbours(std::string own_folder, std::string uuid)
-      : own_folder_(std::move(own_folder)), uuid_(std::move(uuid)) {}
+  Neighbours(std::string own_folder, std::string uuid);
 
   // Looks for shares that have come or changed, if it is time to, or `late_by` past that.
   void search_if_due(Time now, Priority own_priority, Duration late_by = {});

@@ -77,15 +77,18 @@ Situation Pacer::observe(Lane& lane) {
 void Pacer::wait(Lane& lane, bool is_mid_round, const std::atomic<bool>& exiting) {
   Hold hold;
   while (!exiting) {
-    if (follow_policies()) {
-      hold = {};
-      sleep_for(10ms);
-      continue;
-    }
+    const bool is_paused = follow_policies();
     Situation situation = observe(lane);
     situation.is_mid_round = is_mid_round;
     Seat& seat = tightest_seat(situation.now);
     seat.describe(situation);
+    if (is_paused) {
+      room_ = 0;
+      if (is_awaited(situation)) return;
+      hold = {};
+      sleep_for(5ms);
+      continue;
+    }
     if (!is_resting(situation, hold)) situation.turn = contest_.ask(situation.now, hold.since.has_value());
     std::unique_lock lock(habits_mutex_);
     const Decision decision = decide(situation, hold, habits_);

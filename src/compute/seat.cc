@@ -14,6 +14,12 @@ Seat::Seat(Membership& share, const std::string& uuid)
 }
 
 void Seat::follow_policy() {
+  // No real debt is so long, and garbage must not stop the share for ever.
+  constexpr Duration kLongestRest = 24h * 30;
+  if (const Time paid = account_.paid_until;
+      paid < Time{} - kLongestRest || paid > Clock::now() + kLongestRest) {
+    account_.paid_until = Clock::now();
+  }
   const Limits& limits = share_.limits();
   if (applied_ == &limits) return;
   const double rate = limits.compute.on(uuid_).value_or(100) / 100;
@@ -51,10 +57,11 @@ GpuActivity Seat::activity_of(const layout::Account& account, Time now) const {
   activity.position = account.position;
   for (size_t slot = 0; slot < state_.slots_used(); ++slot) {
     const layout::Usage& usage = account.usage[slot];
-    const Time since = usage.running_since;
-    if (usage.busy_at.load() > now - kFreshFor && since < activity.running_since.value_or(Time::max())) {
+    const Time since = usage.running_since, seen_at = usage.busy_at;
+    const bool is_sound = seen_at > now - kFreshFor && seen_at < now + kFreshFor && since > Time{};
+    if (is_sound && since < activity.running_since.value_or(Time::max())) {
       activity.running_since = since;
-      activity.seen_at = usage.busy_at;
+      activity.seen_at = seen_at;
       activity.launch_cost = usage.launch_cost;
     }
   }

@@ -13,7 +13,7 @@ class Seat {
  public:
   Seat(Membership& share, const std::string& uuid);
 
-  // Call it before the others, to take up a change of policy.
+  // Call it before the others, to take up a change of policy and mend a garbled balance.
   void follow_policy();
 
   bool is_paused() const { return paused_; }

@@ -129,7 +129,8 @@ Ruling contend(Contender& self, Contenders others, Time now) {
   ruling.holds_turn = winner == &self;
   const bool is_outranked = winner->priority > self.priority;
   const bool runs_beside =
-      self.has_gaps && !is_outranked && (grounds == Grounds::kFair || winner->priority < self.priority);
+      self.has_gaps && !is_outranked &&
+      (grounds == Grounds::kFair || (grounds == Grounds::kOwed && winner->priority < self.priority));
   ruling.may_run = ruling.holds_turn || runs_beside;
   const Duration least = least_used_beside(self, others).value_or(self.standing.used);
   ruling.may_help = ruling.may_run || (!is_outranked && self.standing.used < least + kHelpingLead);

@@ -39,9 +39,10 @@ struct alignas(64) Turns {
   std::atomic<std::int64_t> used;
   std::atomic<std::int16_t> grounds;
   std::atomic<std::uint16_t> is_ganged;
-  std::atomic<Duration> burst;  // how long it usually has work at a stretch
+  std::atomic<Duration> burst;              // how long it usually has work at a stretch
+  std::atomic<std::uint16_t> stands_aside;  // It waits for its turn on another GPU.
   // For the share's other GPUs to read.
-  std::atomic<std::uint32_t> may_run;
+  std::atomic<std::uint16_t> may_run;
   std::atomic<Time> contended_at;
 };
 

@@ -138,6 +138,15 @@ TEST(Decision, ALaunchThatAPersistentKernelNeedsGoesWhateverTheDebt) {
   EXPECT_LE(time_held(situation, habits), 251ms);
 }
 
+TEST(Decision, KernelsThatAreUsuallyLongAreNotRescuedOutOfTurn) {
+  Situation situation = in_debt(-15ms);
+  situation.turn.is_ours = false;
+  situation.here.running_since = situation.stream_head_since = kStart;
+  situation.longest_launch = 1s;
+  Habits habits;
+  EXPECT_GE(time_held(situation, habits), 2s);
+}
+
 TEST(Decision, AThousandLaunchesBehindAWaitTakeSecondsAtMost) {
   Situation situation = in_debt(0ms);
   situation.queued = 1000;

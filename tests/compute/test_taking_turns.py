@@ -169,6 +169,25 @@ def test_a_paused_share_leaves_the_gpu_to_the_others_until_it_is_resumed(busy, s
     assert sim.busy_percent(paused.pid) == [near(70, 5)]
 
 
+def test_pausing_ranks_leaves_no_gpu_spinning(jobs, share, sim, change):
+    ranks = [jobs.start(rank, [gpu], 1000, 1, prefix=share("--name", "job")) for gpu in (0, 1)]
+    release(ranks, 100)
+    for _ in range(3):
+        change("pause", "job")
+        assert sim.busy_percent(([], 0), ([], 1), seconds=0.2) == [0, 0]
+        change("resume", "job")
+
+
+def test_a_share_recovers_from_garbage_over_its_own_state(busy, sim, state_dir):
+    job = busy("--name", "job", "--compute", 40)
+    settled(sim, [job], seconds=0)
+    with (state_dir / f"user-{os.getuid()}" / "job" / "state").open("r+b") as file:
+        file.seek(5120)
+        file.write(b"\x55" * (1 << 16))
+    time.sleep(0.1)
+    assert sim.busy_percent(job.pid) == [near(40)]
+
+
 def test_a_lowered_quota_frees_nothing_and_refuses_new_allocations(jobs, share, sim, change):
     worker = Worker(jobs, share("--name", "job", "--memory", "4GiB"))
     worker.alloc(2 * GIB)

@@ -183,6 +183,14 @@ TEST(Turns, AShareWithGapsKeepsNobodyOutWhateverItsPriority) {
   EXPECT_TRUE(contend(gappy, std::vector{busy}, kStart).may_run);
 }
 
+TEST(Turns, AShareWithGapsStillYieldsToAGuaranteeThatIsOverdue) {
+  Contender gappy{0, Priority::kHigh, 0, true, {}}, behind{1, Priority::kNormal, 0.9, false, {}};
+  arrive(gappy, {}, kStart);
+  arrive(behind, {}, kStart);
+  behind.standing.owed_since = kStart - 200ms;
+  EXPECT_FALSE(contend(gappy, std::vector{behind}, kStart).may_run);
+}
+
 TEST(Turns, AGarbledStandingDelaysTheOthersByLessThanATenthOfASecond) {
   std::mt19937_64 random(1);
   Gpu gpu({player(0.3), player(0)});
