@@ -35,7 +35,9 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "measures_time: a figure that is out of range is measured again")
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if not config.pluginmanager.hasplugin("rerunfailures"):
+        return
     # A virtual machine now and then stands still for 100 ms. A job that crashes or hangs is never retried.
     for item in items:
         if item.get_closest_marker("measures_time"):

@@ -9,7 +9,6 @@ import pytest
 from support import GIB, MIB, Cuda, barrier, release, send
 from support import cuda_types as cu
 
-
 pytestmark = pytest.mark.measures_time
 
 
