@@ -24,17 +24,20 @@ std::optional<ShareView> view_of(nvmlDevice_t card, Bytes card_size = 0) {
 
 unsigned percent(double load) { return static_cast<unsigned>((std::clamp(load, 0.0, 1.0) * 200 + 1) / 2); }
 
-struct MemoryView {
-  Bytes total, used, free;
-};
-
 template <class Memory>
-std::optional<MemoryView> memory_view(nvmlDevice_t card, const Memory& memory) {
-  const std::optional<ShareView> view = view_of(card, to_bytes(memory.total));
-  if (!view || !view->allowed) return std::nullopt;
-  const Bytes total = std::min(to_bytes(memory.total), view->quota.value_or(kMostBytes));
+nvmlReturn_t fill_memory(nvmlDevice_t card, Memory* memory, NvmlCall call) {
+  if (const nvmlReturn_t result = call(); result != NVML_SUCCESS) return result;
+  const std::optional<ShareView> view = view_of(card, to_bytes(memory->total));
+  if (!view || !view->allowed) return NVML_SUCCESS;
+  const Bytes total = std::min(to_bytes(memory->total), view->quota.value_or(kMostBytes));
   const Bytes used = std::min(view->held, total);
-  return MemoryView{total, used, std::min({to_bytes(memory.free), view->quota_left, total - used})};
+  const Bytes free = std::min({to_bytes(memory->free), view->quota_left, total - used});
+  memory->total = total;
+  memory->used = used;
+  memory->free = free;
+  // What the card cannot give at present.
+  if constexpr (requires { memory->reserved; }) memory->reserved = total - used - free;
+  return NVML_SUCCESS;
 }
 
 Processes processes_of_kind(nvmlDevice_t card, const ShareView& view, ProcessKind kind) {
@@ -118,24 +121,11 @@ nvmlReturn_t intercept_nvml(NvmlCall call, NvmlCall hook) try {
 }
 
 nvmlReturn_t show_memory(nvmlDevice_t card, nvmlMemory_t* memory, NvmlCall call) {
-  const nvmlReturn_t result = call();
-  if (const auto view = result == NVML_SUCCESS ? memory_view(card, *memory) : std::nullopt) {
-    memory->total = view->total;
-    memory->used = view->used;
-    memory->free = view->free;
-  }
-  return result;
+  return fill_memory(card, memory, call);
 }
 
 nvmlReturn_t show_memory(nvmlDevice_t card, nvmlMemory_v2_t* memory, NvmlCall call) {
-  const nvmlReturn_t result = call();
-  if (const auto view = result == NVML_SUCCESS ? memory_view(card, *memory) : std::nullopt) {
-    memory->total = view->total;
-    memory->used = view->used;
-    memory->free = view->free;
-    memory->reserved = view->total - view->used - view->free;  // what the card cannot give at present
-  }
-  return result;
+  return fill_memory(card, memory, call);
 }
 
 nvmlReturn_t show_utilisation(nvmlDevice_t card, nvmlUtilization_t* rates, NvmlCall call) {
