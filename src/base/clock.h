@@ -17,6 +17,11 @@ inline Duration scaled(Duration duration, double factor) {
   return Duration(static_cast<Duration::rep>(static_cast<double>(duration.count()) * factor));
 }
 
+// Safe for any `time`, such as one that another process wrote.
+inline bool is_near(Time time, Time now, Duration within) {
+  return time > now - within && time < now + within;
+}
+
 // None of these is a cancellation point, because the driver calls in which they wait are not.
 void sleep_for(Duration duration);
 void sleep_while(const std::atomic<std::uint32_t>& word, std::uint32_t value);

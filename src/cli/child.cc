@@ -9,7 +9,7 @@
 #include <csignal>
 
 #include "base/file.h"
-#include "cli/report.h"
+#include "host/messages.h"
 
 namespace aliquot {
 

@@ -25,8 +25,7 @@ struct RunFlags {
   bool bind_cpus = false;
 };
 
-// Returns only if the job cannot be started, with the exit status.
-int run_job(const RunFlags& flags, std::vector<std::string> job);
+[[noreturn]] void run_job(const RunFlags& flags, std::vector<std::string> words);
 
 void set_limits(const std::string& share, const LimitFlags& flags, bool simulate);
 void set_paused(const std::string& share, bool paused);

@@ -1,10 +1,10 @@
 // The commands for shares that outlive their processes: create and rm.
 
 #include "cli/commands.h"
-#include "cli/guarantees.h"
-#include "cli/report.h"
 #include "cli/request.h"
-#include "cli/share_editor.h"
+#include "host/guarantees.h"
+#include "host/messages.h"
+#include "host/share_editor.h"
 
 namespace aliquot {
 

@@ -5,11 +5,11 @@
 
 #include "base/environment.h"
 #include "base/text.h"
-#include "cli/cards.h"
 #include "cli/child.h"
 #include "cli/commands.h"
-#include "cli/installation.h"
-#include "cli/report.h"
+#include "host/cards.h"
+#include "host/installation.h"
+#include "host/messages.h"
 #include "share/quantity.h"
 
 namespace aliquot {

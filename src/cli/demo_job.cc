@@ -9,7 +9,7 @@
 
 #include "base/bytes.h"
 #include "base/clock.h"
-#include "cli/report.h"
+#include "host/messages.h"
 
 namespace aliquot {
 namespace {

@@ -5,7 +5,8 @@
 
 #include "cli/commands.h"
 #include "cli/demo_job.h"
-#include "cli/report.h"
+#include "cli/job.h"
+#include "host/messages.h"
 
 namespace aliquot {
 namespace {
@@ -58,12 +59,18 @@ void add_commands(CLI::App& program, Invocation& given) {
     return command;
   };
 
-  CLI::App& run = add("run", "Run a job in a share: aliquot run [OPTIONS] -- COMMAND",
-                      [&] { given.status = run_job(flags, given.job); });
-  add_limit_flags(run, flags.limits);
-  add_single(run, "--name", flags.name, "[USER/]NAME",
-             "Name of the share; a second run with that name joins it");
-  run.add_flag("--bind-cpus", flags.bind_cpus, "Keep the job to the CPUs nearest its GPUs");
+  const auto add_for_job = [&](const char* name, const char* help,
+                               std::function<void()> action) -> CLI::App& {
+    CLI::App& command = add(name, help, std::move(action));
+    add_limit_flags(command, flags.limits);
+    add_single(command, "--name", flags.name, "[USER/]NAME",
+               "Name of the share; a second run with that name joins it");
+    command.add_flag("--bind-cpus", flags.bind_cpus, "Keep the job to the CPUs nearest its GPUs");
+    return command;
+  };
+
+  add_for_job("run", "Run a job in a share: aliquot run [OPTIONS] -- COMMAND",
+              [&] { run_job(flags, given.job); });
 
   CLI::App& set = add_for_share("set", "Change limits of a share; none clears one",
                                 [&] { set_limits(given.share, flags.limits, flags.simulate); });
@@ -88,9 +95,15 @@ void check_not_empty(const std::string& word) {
     refuse("{}: the value is empty", word.substr(0, word.find('=')));
 }
 
+bool takes_job(const CLI::App& command) { return command.get_option_no_throw("--bind-cpus") != nullptr; }
+
 // Moves the job's words out of the arguments. They must reach it untouched, and CLI11 would interpret some.
-std::vector<std::string> take_job(const CLI::App& run, std::vector<std::string>& arguments) {
-  if (arguments.empty() || arguments.front() != run.get_name()) return {};
+std::vector<std::string> take_job(const CLI::App& program, std::vector<std::string>& arguments) {
+  const auto named = program.get_subcommands([&](const CLI::App* command) {
+    return !arguments.empty() && command->get_name() == arguments.front() && takes_job(*command);
+  });
+  if (named.empty()) return {};
+  const CLI::App& run = *named.front();
   auto word = arguments.begin() + 1;
   bool has_own_flags = false;
   while (word != arguments.end() && word->starts_with('-') && *word != "--") {
@@ -121,7 +134,7 @@ int run_program(std::vector<std::string> arguments) {
 
   // `aliquot --simulate run` means `aliquot run --simulate`.
   if (arguments.size() > 1 && arguments.front() == "--simulate") std::swap(arguments[0], arguments[1]);
-  invocation.job = take_job(*program.get_subcommand("run"), arguments);
+  invocation.job = take_job(program, arguments);
   std::ranges::for_each(arguments, check_not_empty);
   std::ranges::reverse(arguments);
   try {
@@ -143,6 +156,7 @@ int main(int count, char** words) {
     return aliquot::run_program({words + 1, words + count});
   } catch (const std::exception& error) {
     std::fprintf(stderr, "aliquot: %s\n", error.what());
-    return aliquot::kOwnErrorStatus;
+    const auto* cannot_run = dynamic_cast<const aliquot::CannotRun*>(&error);
+    return cannot_run != nullptr ? cannot_run->status : aliquot::kOwnErrorStatus;
   }
 }

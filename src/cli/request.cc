@@ -3,8 +3,8 @@
 #include <strings.h>
 
 #include "base/environment.h"
-#include "cli/guarantees.h"
-#include "cli/report.h"
+#include "host/guarantees.h"
+#include "host/messages.h"
 #include "share/policy.h"
 
 namespace aliquot {

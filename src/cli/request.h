@@ -2,9 +2,9 @@
 
 // From the limit flags to a share's limits.
 
-#include "cli/cards.h"
 #include "cli/commands.h"
-#include "cli/state_folder.h"
+#include "host/cards.h"
+#include "host/state_folder.h"
 
 namespace aliquot {
 

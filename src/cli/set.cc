@@ -1,12 +1,12 @@
 // The commands that change a share: set, pause and resume.
 
 #include "cli/commands.h"
-#include "cli/guarantees.h"
-#include "cli/presence.h"
-#include "cli/report.h"
 #include "cli/request.h"
-#include "cli/share_editor.h"
-#include "cli/share_files.h"
+#include "host/guarantees.h"
+#include "host/messages.h"
+#include "host/presence.h"
+#include "host/share_editor.h"
+#include "host/share_files.h"
 #include "share/view.h"
 
 namespace aliquot {

@@ -3,8 +3,6 @@
 namespace aliquot::compute {
 namespace {
 
-// A process that is stopped or killed keeps the others waiting for no longer than this.
-constexpr Duration kWish = 10ms;
 // A turn survives a pause this long, such as that between two steps.
 constexpr Duration kPause = 300us;
 // A waiting launch asks again sooner than this.
@@ -56,9 +54,7 @@ void Contest::save(const Standing& before, const Standing& after) {
 
 Contender Contest::announce_work(Time now) {
   const Terms terms(share_.limits(), uuid_);
-  const auto had_work = [&](const layout::Usage& usage) {
-    return usage.wants_until.load() > now - kPause && usage.wants_until.load() < now + 2 * kWish;
-  };
+  const auto had_work = [&](const layout::Usage& usage) { return has_wished(usage, now - kPause, now); };
   Contender self{id_, terms.priority, terms.guarantee, usage_.has_gaps != 0, standing_in(account_)};
   if (std::ranges::none_of(std::span(account_.usage).first(share_.state.slots_used()), had_work)) {
     const Standing before = self.standing;
@@ -79,10 +75,8 @@ Contender Contest::announce_work(Time now) {
 // shares, as long as that one is shared.
 const layout::Account* Contest::lead_account(Time now) const {
   if (neighbours_.any() && share_.state.are_gpus_coupled(now)) {
-    const layout::Account* lead = share_.state.first_account_where([&](const layout::Account& account) {
-      const Time contended_at = account.turns.contended_at;
-      return contended_at > now - kWish && contended_at < now + kWish;
-    });
+    const layout::Account* lead = share_.state.first_account_where(
+        [&](const layout::Account& account) { return is_near(account.turns.contended_at, now, kWish); });
     if (lead != &account_) return lead;
   }
   return nullptr;

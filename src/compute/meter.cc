@@ -28,8 +28,8 @@ float claim_weight(std::int64_t queued, Duration launch_cost) {
 
 double part_of_gpu(const Claim& own, std::span<const Claim> others) {
   const auto is_sound = [&](const Claim& other) {
-    return other.busy_at > own.busy_at - kFreshFor && other.busy_at < own.busy_at + kFreshFor &&
-           other.running_since >= Time{} && other.weight > 0;
+    return is_near(other.busy_at, own.busy_at, kFreshFor) && other.running_since >= Time{} &&
+           other.weight > 0;
   };
   const Duration long_launch = kLongLaunch * std::ranges::count_if(others, is_sound);
   const auto is_long = [&](const Claim& claim) { return claim.busy_at - claim.running_since > long_launch; };

@@ -1,7 +1,5 @@
 #include "compute/neighbours.h"
 
-#include <fcntl.h>
-
 #include "compute/allowance.h"
 #include "share/policy.h"
 
@@ -14,9 +12,6 @@ constexpr size_t kMostOpen = 128;  // The descriptors are the program's.
 constexpr size_t kMostOpenInProcess = 256;
 constexpr size_t kMostOpenIdle = 16;  // Each costs a read at every sample.
 
-// Nothing true is further ahead, so garbage does not read as work.
-constexpr Duration kLongestWish = 20ms;
-
 Duration sane(Duration value) { return is_sane(value) ? value : Duration{}; }
 Time sane(Time value) { return Time(sane(value.time_since_epoch())); }
 
@@ -28,12 +23,6 @@ Neighbours::Neighbours(std::string own_folder, std::string uuid)
     : own_folder_(std::move(own_folder)), uuid_(std::move(uuid)) {
   ++gpus_in_use;
 }
-
-Terms::Terms(const Limits& limits, const std::string& uuid)
-    : priority(limits.priority),
-      guarantee(limits.guarantee.on(uuid).value_or(0) / 100),
-      ceiling(limits.compute.on(uuid).value_or(100) / 100),
-      paused(limits.paused) {}
 
 Standing standing_in(const layout::Account& account) {
   const layout::Turns& turns = account.turns;
@@ -48,7 +37,7 @@ std::optional<Contender> contender_in(const layout::Account& account, size_t slo
   if (terms.paused || (terms.ceiling < 1 && account.paid_until.load() > now)) return std::nullopt;
   bool has_work = false, has_gaps = true;
   for (const layout::Usage& usage : std::span(account.usage).first(slots)) {
-    if (const Time until = usage.wants_until; until <= now || until > now + kLongestWish) continue;
+    if (!has_wished(usage, now, now)) continue;
     has_work = true;
     has_gaps = has_gaps && usage.has_gaps != 0;
   }
@@ -61,40 +50,24 @@ void add_claim(const layout::Usage& usage, bool is_own_share, std::vector<Claim>
     claims.push_back({busy_at, usage.running_since, usage.claim, is_own_share});
 }
 
-bool Neighbours::read_account(const File& file, off_t offset, size_t slots) {
-  return file.read_at(offset, account_.get(),
-                      offsetof(layout::Account, usage) + slots * sizeof(layout::Usage));
-}
-
 std::optional<Neighbours::Share> Neighbours::open(const std::string& folder, Time now,
                                                   Priority own_priority) try {
-  File file = File::try_open(SharedState::path_in(folder), O_RDONLY | O_NOFOLLOW);
-  layout::Header header{};
-  if (!file || !file.read_at(0, &header, sizeof header) ||
-      !std::ranges::equal(header.version, layout::kVersion))
-    return std::nullopt;
-  const auto key = std::ranges::find(header.gpu_keys, layout::gpu_key(uuid_),
-                                     [](const auto& each) { return each.load(); });
-  if (key == header.gpu_keys.end()) return std::nullopt;
-  const auto offset = static_cast<off_t>(offsetof(layout::State, accounts) +
-                                         (key - header.gpu_keys.begin()) * sizeof(layout::Account));
-  const size_t slots = std::min<size_t>(header.slots_used, layout::kMostProcesses);
-  if (!read_account(file, offset, slots)) return std::nullopt;
+  std::optional<StateReader> state = StateReader::open(folder);
+  const std::optional<size_t> index = state ? state->find_account(uuid_) : std::nullopt;
+  if (!index || !state->read_account(*index, *account_)) return std::nullopt;
 
   bool is_active = false, is_present = false;
   Duration burst = sane(account_->turns.burst.load());
-  for (size_t slot = 0; slot < slots; ++slot) {
+  for (size_t slot = 0; slot < state->slots(); ++slot) {
     const layout::Usage& usage = account_->usage[slot];
-    is_active = is_active ||
-                (usage.wants_until.load() > now - kActiveFor && usage.wants_until.load() < now + kActiveFor);
+    is_active = is_active || is_near(usage.wants_until, now, kActiveFor);
     if (usage.has_gaps != 0) burst = kActiveFor;  // It waits for time slices anyway.
-    is_present = is_present ||
-                 (usage.has_context != 0 && file.would_block(static_cast<off_t>(slot), File::Lock::kShared));
+    is_present = is_present || (usage.has_context != 0 && state->is_alive(slot));
   }
   if (!is_active && !is_present) return std::nullopt;
   const Terms terms(read_policy(folder), uuid_);
   if (!is_active && terms.priority <= own_priority && shares_.size() >= kMostOpenIdle) return std::nullopt;
-  return Share{std::move(file), offset, slots, share_id(folder), terms, burst};
+  return Share{std::move(*state), *index, share_id(folder), terms, burst};
 } catch (const std::runtime_error&) {
   return std::nullopt;  // A share with no readable policy is like a process outside Aliquot.
 }
@@ -114,11 +87,11 @@ void Neighbours::search_if_due(Time now, Priority own_priority, Duration late_by
 
 void Neighbours::read(Time now, std::vector<Claim>& claims, std::vector<Contender>& contenders) {
   for (const Share& share : shares_) {
-    if (!read_account(share.file, share.account_offset, share.slots)) continue;
-    for (const layout::Usage& usage : std::span(account_->usage).first(share.slots))
+    if (!share.state.read_account(share.account_index, *account_)) continue;
+    for (const layout::Usage& usage : std::span(account_->usage).first(share.state.slots()))
       add_claim(usage, false, claims);
     if (account_->turns.stands_aside != 0) continue;
-    if (const auto contender = contender_in(*account_, share.slots, share.terms, share.id, now))
+    if (const auto contender = contender_in(*account_, share.state.slots(), share.terms, share.id, now))
       contenders.push_back(*contender);
   }
 }

@@ -4,20 +4,21 @@
 #include <vector>
 
 #include "compute/meter.h"
+#include "compute/terms.h"
 #include "compute/turns.h"
 #include "share/membership.h"
+#include "share/state_reader.h"
 
 namespace aliquot::compute {
 
-// What a share's policy says of its turns on one GPU.
-struct Terms {
-  Terms(const Limits& limits, const std::string& uuid);
+// A wish to run lasts this long, so a process that is stopped or killed keeps the others waiting no longer.
+constexpr Duration kWish = 10ms;
 
-  Priority priority;
-  double guarantee;
-  double ceiling;
-  bool paused;
-};
+// Whether a process wished to run at any time after `since`. Garbage far ahead does not read as work.
+inline bool has_wished(const layout::Usage& usage, Time since, Time now) {
+  const Time until = usage.wants_until;
+  return until > since && until <= now + 2 * kWish;
+}
 
 // Anything else is garbage, and reads as zero, so that sums of times cannot overflow.
 inline bool is_sane(Duration value) { return value > -Duration::max() / 8 && value < Duration::max() / 8; }
@@ -27,8 +28,7 @@ std::optional<Contender> contender_in(const layout::Account& account, size_t slo
                                       std::uint64_t id, Time now);
 Standing standing_in(const layout::Account& account);
 
-// The other shares of the state folder that use one GPU. Their files are read and not mapped, since their
-// owners could cut them short.
+// The other shares of the state folder that use one GPU.
 class Neighbours {
  public:
   Neighbours(std::string own_folder, std::string uuid);
@@ -46,16 +46,14 @@ class Neighbours {
 
  private:
   struct Share {
-    File file;
-    off_t account_offset;
-    size_t slots;
+    StateReader state;
+    size_t account_index;
     std::uint64_t id;
     Terms terms;
     Duration burst;
   };
 
   std::optional<Share> open(const std::string& folder, Time now, Priority own_priority);
-  bool read_account(const File& file, off_t offset, size_t slots);
 
   std::string own_folder_;
   std::string uuid_;

@@ -9,7 +9,11 @@ constexpr int kLanesToKeep = 64;
 constexpr Duration kAssumedLaunch = 10ms;
 constexpr Duration kShortLaunch = 20us;
 
+constinit thread_local Duration held_in_thread{};
+
 }  // namespace
+
+Duration time_held_in_this_thread() { return held_in_thread; }
 
 Pacer::Pacer(const Memberships& shares, CUdevice device, const std::string& uuid)
     : device_(device), launch_cost_(Meter().launch_cost()), contest_(*shares.front(), uuid), video_(uuid) {
@@ -74,18 +78,29 @@ Situation Pacer::observe(Lane& lane) {
   return situation;
 }
 
+void Pacer::count_wait(const Wait& wait, const Situation& situation) {
+  held_in_thread += situation.now - wait.since;
+  // While its earlier work runs, the share loses nothing.
+  if (!wait.cause || situation.here.running_since) return;
+  for (Seat& seat : seats_) seat.note_throttled(*wait.cause, wait.since, situation.now);
+}
+
 void Pacer::wait(Lane& lane, bool is_mid_round, const std::atomic<bool>& exiting) {
   Hold hold;
+  std::optional<Wait> last_wait;
   while (!exiting) {
     const bool is_paused = follow_policies();
     Situation situation = observe(lane);
     situation.is_mid_round = is_mid_round;
     Seat& seat = tightest_seat(situation.now);
     seat.describe(situation);
+    if (last_wait) count_wait(*last_wait, situation);
+    last_wait = {situation.now, std::nullopt};
     if (is_paused) {
       room_ = 0;
       if (is_awaited(situation)) return;
       hold = {};
+      last_wait->cause = ThrottleCause::kPause;
       sleep_for(5ms);
       continue;
     }
@@ -101,7 +116,13 @@ void Pacer::wait(Lane& lane, bool is_mid_round, const std::atomic<bool>& exiting
       room_ = situation.now < hold.rest_until ? 0 : room_at(situation.now, situation.turn);
       return;
     }
-    if (situation.turn.is_ours && situation.now >= hold.rest_until) was_held_ = true;
+    if (situation.now < hold.rest_until) {
+      last_wait->cause = ThrottleCause::kCeiling;
+    } else if (!situation.turn.is_ours) {
+      last_wait->cause = ThrottleCause::kTurns;
+    } else {
+      was_held_ = true;
+    }
     sleep_for(decision.wait);
   }
 }

@@ -7,6 +7,9 @@
 
 namespace aliquot::compute {
 
+// How long this thread's launches have been held in all, for whatever cause.
+Duration time_held_in_this_thread();
+
 // Measures this process's time on one GPU, and holds its launches to its ceiling and its turns there.
 class Pacer {
  public:
@@ -46,8 +49,15 @@ class Pacer {
   void stop_sampling();
 
  private:
+  // A launch's sleep between two looks. It has no cause if the launch only waits for room in the queue.
+  struct Wait {
+    Time since;
+    std::optional<ThrottleCause> cause;
+  };
+
   void wait(Lane& lane, bool is_mid_round, const std::atomic<bool>& exiting);
   Situation observe(Lane& lane);
+  void count_wait(const Wait& wait, const Situation& situation);
   Seat& tightest_seat(Time now);
   std::int64_t room_at(Time now, const Turn& turn);
   bool follow_policies();

@@ -1,5 +1,6 @@
 #include "compute/seat.h"
 
+#include "compute/terms.h"
 #include "share/load.h"
 
 namespace aliquot::compute {
@@ -22,7 +23,8 @@ void Seat::follow_policy() {
   }
   const Limits& limits = share_.limits();
   if (applied_ == &limits) return;
-  const double rate = limits.compute.on(uuid_).value_or(100) / 100;
+  const Terms terms(limits, uuid_);
+  const double rate = terms.ceiling;
   // Debt is kept as a time of rest, so the first process to see a new ceiling converts it.
   if (const double old_rate = account_.rate.exchange(rate);
       old_rate != rate && old_rate > 0 && old_rate <= 1) {
@@ -30,7 +32,7 @@ void Seat::follow_policy() {
     account_.paid_until = now - scaled(Allowance::balance(account_.paid_until, old_rate, now), 1 / rate);
   }
   rate_ = rate;
-  paused_ = limits.paused;
+  paused_ = terms.paused;
   applied_ = &limits;
 }
 
@@ -46,6 +48,7 @@ void Seat::publish(const std::optional<Claim>& claim, Duration launch_cost) {
 void Seat::charge(Duration busy, Time since, Time now) {
   if (has_ceiling()) allowance().spend(busy, since);
   add_load(usage_, busy, now);
+  count_gpu_time(account_, busy, now);
 }
 
 GpuActivity Seat::activity_of(const layout::Account& account, Time now) const {
@@ -58,7 +61,7 @@ GpuActivity Seat::activity_of(const layout::Account& account, Time now) const {
   for (size_t slot = 0; slot < state_.slots_used(); ++slot) {
     const layout::Usage& usage = account.usage[slot];
     const Time since = usage.running_since, seen_at = usage.busy_at;
-    const bool is_sound = seen_at > now - kFreshFor && seen_at < now + kFreshFor && since > Time{};
+    const bool is_sound = is_near(seen_at, now, kFreshFor) && since > Time{};
     if (is_sound && since < activity.running_since.value_or(Time::max())) {
       activity.running_since = since;
       activity.seen_at = seen_at;

@@ -4,6 +4,7 @@
 #include "compute/decision.h"
 #include "compute/meter.h"
 #include "share/membership.h"
+#include "share/tallies.h"
 
 namespace aliquot::compute {
 
@@ -30,6 +31,9 @@ class Seat {
 
   void publish(const std::optional<Claim>& claim, Duration launch_cost);
   void charge(Duration busy, Time since, Time now);
+  void note_throttled(ThrottleCause cause, Time from, Time now) {
+    count_throttled(account_, cause, from, now);
+  }
 
   // Fills in what concerns the whole share.
   void describe(Situation& situation) const;

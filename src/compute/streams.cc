@@ -59,12 +59,8 @@ std::optional<Target> Streams::ask_driver(CUstream stream) {
 Lane* Streams::assign_lane(Lane::Key key) {
   const std::optional<CUdevice> device = driver::device_of(key.context);
   if (!device) return nullptr;
-  Pacer& pacer = pacers_.at(*device).get([&] {
-    const std::optional<std::string> uuid = driver::uuid_of(*device);
-    if (!uuid)
-      throw std::runtime_error("the driver does not tell the UUID of device " + std::to_string(*device));
-    return std::make_unique<Pacer>(shares_, *device, *uuid);
-  });
+  Pacer& pacer = pacers_.at(*device).get(
+      [&] { return std::make_unique<Pacer>(shares_, *device, driver::known_uuid_of(*device)); });
   const std::scoped_lock lock(assigning_);
   sampler_.start();
   return &pacer.lane_for(key);

@@ -1,5 +1,7 @@
 #include "driver/cuda_queries.h"
 
+#include <stdexcept>
+
 namespace aliquot::driver {
 
 std::optional<std::string> uuid_of(CUdevice device) {
@@ -15,6 +17,13 @@ std::optional<std::string> uuid_of(CUdevice device) {
     for (const int digit : {byte >> 4, byte & 15}) text += "0123456789abcdef"[digit];
   }
   return text;
+}
+
+std::string known_uuid_of(CUdevice device) {
+  std::optional<std::string> uuid = uuid_of(device);
+  if (!uuid)
+    throw std::runtime_error("the driver does not tell the UUID of device " + std::to_string(device));
+  return std::move(*uuid);
 }
 
 Bytes resident_threads(CUdevice device) {

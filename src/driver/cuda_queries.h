@@ -23,6 +23,8 @@ constexpr CUdevice kMostDevices = 64;
 
 // As NVML writes it: GPU-xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx.
 std::optional<std::string> uuid_of(CUdevice device);
+// For a device that the driver has accepted. Throws if it does not tell.
+std::string known_uuid_of(CUdevice device);
 
 // How many threads the device can run at once. The driver keeps a stack for each.
 Bytes resident_threads(CUdevice device);

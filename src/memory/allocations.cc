@@ -47,7 +47,7 @@ CUresult Allocations::take(Bytes least_size, Call call, FunctionRef<Placed()> pl
   const Bytes expected = own_pages(least_size);
   if (expected > 0) gpu.reconcile_if_due();
   std::optional<Book::Change> change = gpu.reserve(expected);
-  if (!change || (least_size > 0 && !gpu.is_within_quota())) return CUDA_ERROR_OUT_OF_MEMORY;
+  if (!change || (least_size > 0 && !gpu.is_within_quota())) return gpu.refuse();
   if (const CUresult result = call(); result != CUDA_SUCCESS) return result;
 
   // Only now is it known whether a small allocation opened a page, and what pitch the driver chose.
@@ -65,7 +65,7 @@ CUresult Allocations::take(Bytes least_size, Call call, FunctionRef<Placed()> pl
   if (gpu.is_within_quota() || (unexpected <= kPage && !is_idle_(gpu.device()))) return CUDA_SUCCESS;
   const driver::RelaxedCapture relaxed;
   free(pointer, [pointer = pointer] { return real::cuMemFree_v2(pointer); });
-  return CUDA_ERROR_OUT_OF_MEMORY;
+  return gpu.refuse();
 }
 
 CUresult Allocations::allocate_managed(CUdeviceptr* pointer, size_t size, Call call) {
@@ -78,7 +78,7 @@ CUresult Allocations::allocate_managed(Gpu& gpu, const Context* context, CUdevic
   if (pointer == nullptr || size == 0) return call();
   const Bytes cost = std::max(own_pages(to_bytes(size)), round_up(to_bytes(size), kSmallAlignment));
   std::optional<Book::Change> change = gpu.reserve(cost, Listing::kUnlisted);
-  if (!change) return refuse_with_null(pointer, CUDA_ERROR_OUT_OF_MEMORY);
+  if (!change) return refuse_with_null(pointer, gpu.refuse());
   if (const CUresult result = call(); result != CUDA_SUCCESS) return result;
   change->settle(enter({&gpu, context, *pointer, cost, Listing::kUnlisted}));
   return CUDA_SUCCESS;

@@ -20,6 +20,7 @@ void Book::Change::settle(Bytes actual) {
     (difference > 0 ? book->adds_done_ : book->removals_done_) += std::abs(difference);
   }
   book->charge_.adjust(actual - std::max<Bytes>(size_, 0));
+  if (actual > 0) book->charge_.note_peak();
 }
 
 std::optional<Book::Change> Book::reserve(Bytes size, Listing listing) {
@@ -44,6 +45,7 @@ std::optional<Bytes> Book::reconcile(FunctionRef<std::optional<Bytes>()> read_fi
       std::max<Bytes>(std::clamp(unexplained_, *figure - most_known, *figure - least_known), 0);
   const Bytes growth = unexplained - std::exchange(unexplained_, unexplained);
   charge_.adjust(growth);
+  if (growth > 0) charge_.note_peak();
   return growth;
 }
 

@@ -1,5 +1,7 @@
 #include "memory/charge.h"
 
+#include "share/tallies.h"
+
 namespace aliquot::memory {
 
 Charge::Charge(const Memberships& shares, std::string uuid, std::function<Bytes()> card_size)
@@ -52,12 +54,21 @@ void Charge::adjust(Bytes change) {
   }
 }
 
+void Charge::note_peak() {
+  for (Entry& entry : entries_) entry.ledger.note_peak();
+}
+
+// Nested shares all count it, since a process of each was refused.
+void Charge::note_refusal() {
+  for (Entry& entry : entries_) count_refusal(entry.account);
+}
+
 void Charge::forget_the_dead() {
   for (Entry& entry : entries_) entry.ledger.forget_the_dead();
 }
 
 void Charge::set_has_context(bool has_context) {
-  for (Entry& entry : entries_) entry.usage.has_context = has_context ? 1 : 0;
+  for (Entry& entry : entries_) entry.account.usage[entry.share.slot].has_context = has_context ? 1 : 0;
 }
 
 }  // namespace aliquot::memory

@@ -24,16 +24,18 @@ class Charge {
   // Takes either sign, and ignores the quota.
   void adjust(Bytes change);
 
+  void note_peak();
+  void note_refusal();
   void forget_the_dead();
   void set_has_context(bool has_context);
 
  private:
   struct Entry {
-    Entry(Membership& member, layout::Account& account)
-        : share(member), usage(account.usage[member.slot]), ledger(member.state, account, member.slot, 0) {}
+    Entry(Membership& member, layout::Account& on_gpu)
+        : share(member), account(on_gpu), ledger(member.state, on_gpu, member.slot, 0) {}
 
     Membership& share;
-    layout::Usage& usage;
+    layout::Account& account;
     Ledger ledger;
     std::atomic<const Limits*> applied{};
   };

@@ -27,7 +27,7 @@ CUresult raise_limit(Context& context, CUlimit limit, Bytes old_value, Bytes pre
     return raised.result;
   }
   context.gpu.measure_release(nullptr, raised.size, [&] { return real::cuCtxSetLimit(limit, old_value); });
-  return CUDA_ERROR_OUT_OF_MEMORY;
+  return context.gpu.refuse();
 }
 
 CUresult set_stack(Context& context, Bytes value, Call call) {
@@ -49,7 +49,7 @@ CUresult set_stack(Context& context, Bytes value, Call call) {
 // The driver takes the heap at the first launch of a kernel that uses it, which is too late to refuse.
 CUresult set_heap(Context& context, Bytes growth, Call call) {
   std::optional<Book::Change> change = context.gpu.reserve(std::max<Bytes>(growth, 0), Listing::kUnlisted);
-  if (!change) return CUDA_ERROR_OUT_OF_MEMORY;
+  if (!change) return context.gpu.refuse();
   if (const CUresult result = call(); result != CUDA_SUCCESS) return result;
   growth = std::max(growth, -context.heap_promised);
   context.heap_promised += growth;

@@ -119,7 +119,7 @@ CUresult Contexts::begin(Gpu& gpu, Call call, Call undo, FunctionRef<void(Contex
   }
   const Bytes least = kLeastPerThread * gpu.resident_threads();
   std::optional<Book::Change> change = gpu.reserve(on(gpu).last_size > 0 ? on(gpu).last_size : least);
-  if (!change) return CUDA_ERROR_OUT_OF_MEMORY;
+  if (!change) return gpu.refuse();
 
   const CUresult result = on(gpu).living == 0 ? gpu.figure().around_first_context(call) : call();
   if (result != CUDA_SUCCESS) return result;
@@ -128,7 +128,7 @@ CUresult Contexts::begin(Gpu& gpu, Call call, Call undo, FunctionRef<void(Contex
   if (!gpu.is_within_quota()) {
     undo();
     remove(context);
-    return CUDA_ERROR_OUT_OF_MEMORY;
+    return gpu.refuse();
   }
   enter(context);
   return CUDA_SUCCESS;
@@ -182,7 +182,7 @@ CUresult Contexts::create_green(CUgreenCtx* handle, CUdevice device, Call call) 
 
   // Destroying it gives nothing back, so it must fit beforehand.
   const std::optional<Book::Change> room = gpu->reserve(kGreenContextSize, Listing::kUnlisted);
-  if (!room) return CUDA_ERROR_OUT_OF_MEMORY;
+  if (!room) return gpu->refuse();
   const CUresult result = call();
   if (result == CUDA_SUCCESS && !gpu->reconcile()) {
     gpu->book().record(kGreenContextSize);

@@ -40,7 +40,7 @@ void Gpu::make_room() {
 
 Gpu::Measured Gpu::measure(CUcontext context, Bytes predicted, Call call, std::atomic<Bytes>* promised) {
   std::optional<Book::Change> change = reserve(predicted);
-  if (!change) return {CUDA_ERROR_OUT_OF_MEMORY};
+  if (!change) return {refuse()};
   const std::optional<Bytes> free_before = driver::card_free(context);
   const Bytes left_before = book_.charge().left();
   Measured measured{call()};
@@ -105,13 +105,9 @@ void Gpu::reconcile_if_due() {
 Gpu* Gpus::find(CUdevice device) {
   if (device < 0 || device >= driver::kMostDevices) return nullptr;
   if (Gpu* gpu = gpus_[device].peek()) return gpu;
-  const std::optional<std::string> uuid = driver::uuid_of(device);
-  if (!uuid) {
-    CUdevice valid = 0;
-    if (real::cuDeviceGet(&valid, device) != CUDA_SUCCESS) return nullptr;
-    throw std::runtime_error("the driver does not tell the UUID of device " + std::to_string(device));
-  }
-  return &gpus_[device].get([&] { return std::make_unique<Gpu>(device, *uuid, shares_, reclaim_); });
+  if (CUdevice valid = 0; real::cuDeviceGet(&valid, device) != CUDA_SUCCESS) return nullptr;
+  const std::string uuid = driver::known_uuid_of(device);
+  return &gpus_[device].get([&] { return std::make_unique<Gpu>(device, uuid, shares_, reclaim_); });
 }
 
 Gpu* Gpus::find(const CUmemLocation& location) {

@@ -40,6 +40,12 @@ class Gpu {
   bool is_within_quota();
   void make_room();
 
+  // Counts a call that the quota makes fail, and returns its result.
+  CUresult refuse() {
+    book_.charge().note_refusal();
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  }
+
   // Reserves the prediction, calls, and charges what more was taken. Without a figure from NVML, that is
   // the fall in the card's free memory, which errs on the high side when a neighbour allocates meanwhile.
   // `promised` is an unlisted charge for memory that this call may take. It ends if that much was taken.

@@ -49,7 +49,7 @@ CUresult Graphs::build(CUgraphExec* executable, const GraphNeeds& needs, Call ca
   if (result != CUDA_SUCCESS || fits) return result;
   real::cuGraphExecDestroy(std::exchange(*executable, nullptr));
   for (const auto& [context, frame] : frames) context->gpu.reconcile();
-  return CUDA_ERROR_OUT_OF_MEMORY;
+  return frames.begin()->first->gpu.refuse();
 }
 
 CUresult Graphs::instantiate(CUgraphExec* executable, CUgraph graph, Call call) {
@@ -132,7 +132,7 @@ CUresult Graphs::map_memory(const GraphNeeds& needs, Call call) {
   for (const auto& [gpu, footprint] : needs.footprint) {
     if (least_growth(needs, *gpu, footprint) > gpu->book().charge().left()) gpu->make_room();
     std::optional<Book::Change> change = gpu->book().reserve(least_growth(needs, *gpu, footprint));
-    if (!change) return CUDA_ERROR_OUT_OF_MEMORY;
+    if (!change) return gpu->refuse();
     changes.push_back(std::move(*change));
   }
   CUresult result = call();
@@ -145,7 +145,7 @@ CUresult Graphs::map_memory(const GraphNeeds& needs, Call call) {
     lock.unlock();
     if (as_expected || gpu->book().charge().left() >= 0) continue;
     gpu->make_room();
-    result = CUDA_ERROR_OUT_OF_MEMORY;
+    result = gpu->refuse();
   }
   return result;
 }

@@ -35,11 +35,11 @@ Bytes Kernels::frame_of(CUfunction function, const Context& context) {
 
 CUresult Kernels::load(Context& context, Call call) {
   std::atomic<bool>& overdrawn = overdrawn_[context.gpu.device()];
-  if (overdrawn && !context.gpu.is_within_quota()) return CUDA_ERROR_OUT_OF_MEMORY;
+  if (overdrawn && !context.gpu.is_within_quota()) return context.gpu.refuse();
   const Gpu::Measured loaded = context.gpu.measure(context.handle, 0, call);
   context.size += loaded.size;
   overdrawn = !loaded.fits;
-  return loaded.fits ? loaded.result : CUDA_ERROR_OUT_OF_MEMORY;
+  return loaded.fits ? loaded.result : context.gpu.refuse();
 }
 
 CUresult Kernels::launch_unless_known(std::uint64_t key, CUcontext handle, CUfunction function, Call call) {

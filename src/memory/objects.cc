@@ -35,7 +35,7 @@ CUresult Objects::create(Handle* handle, FunctionRef<Bytes(CUdevice)> predict, C
     const driver::RelaxedCapture relaxed;
     gpu.measure_release(nullptr, made.size,
                         [&] { return destroy_in_driver(std::exchange(*handle, nullptr)); });
-    return CUDA_ERROR_OUT_OF_MEMORY;
+    return gpu.refuse();
   }
   const std::scoped_lock lock(mutex_);
   objects_[*handle] = {context, made.size};

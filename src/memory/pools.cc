@@ -73,7 +73,7 @@ CUresult Pools::allocate(CUdeviceptr* pointer, size_t size, CUmemoryPool handle,
   if (pool->gpu == nullptr) return call();
 
   std::optional<Book::Change> change = reserve_growth(*pool, to_bytes(size));
-  if (!change) return CUDA_ERROR_OUT_OF_MEMORY;
+  if (!change) return pool->gpu->refuse();
   if (const CUresult result = call(); result != CUDA_SUCCESS) return result;
   std::unique_lock lock(mutex_);
   ever_allocated_.store(true, std::memory_order_relaxed);
@@ -86,7 +86,7 @@ CUresult Pools::allocate(CUdeviceptr* pointer, size_t size, CUmemoryPool handle,
 
   if (as_expected || pool->gpu->is_within_quota()) return CUDA_SUCCESS;
   take_back(std::exchange(*pointer, 0), stream, *pool->gpu);
-  return CUDA_ERROR_OUT_OF_MEMORY;
+  return pool->gpu->refuse();
 }
 
 // Earlier work in the stream may still use part of the block, so it must be freed in order. The pool lets

@@ -8,7 +8,7 @@ CUresult VirtualMemory::create(const Handle* handle, size_t size, const CUmemAll
   if (gpu == nullptr) return call();
   gpu->reconcile_if_due();
   std::optional<Book::Change> change = gpu->reserve(to_bytes(size));
-  if (!change) return CUDA_ERROR_OUT_OF_MEMORY;
+  if (!change) return gpu->refuse();
   if (const CUresult result = call(); result != CUDA_SUCCESS) return result;
   const std::scoped_lock lock(mutex_);
   handles_.emplace(*handle, std::make_shared<Memory>(Memory{gpu, to_bytes(size), 1}));

@@ -46,12 +46,26 @@ struct alignas(64) Turns {
   std::atomic<Time> contended_at;
 };
 
-// What the whole share does on one GPU.
+// Time in each of the last five quarters of a second; see tallies.cc.
+using Window = std::array<std::atomic<std::uint64_t>, 5>;
+
+// What the whole share does on one GPU. Fields without a remark are those of Tallies, times in nanoseconds.
 struct Account {
   alignas(64) std::atomic<std::uint64_t> held;  // bytes and a count of changes; see Ledger
-  alignas(64) std::atomic<Time> paid_until;     // see compute::Allowance
-  std::atomic<double> rate;  // the ceiling as a fraction, for the share's other GPUs to read
+  std::atomic<Bytes> peak;
+  std::atomic<std::int64_t> refusals;
+  std::atomic<std::int64_t> busiest_quarter;
+  std::array<std::atomic<std::int64_t>, 3> throttled;
+
+  alignas(64) std::atomic<Time> paid_until;  // see compute::Allowance
+  std::atomic<double> rate;                  // the ceiling as a fraction, for the share's other GPUs to read
+  std::atomic<std::int64_t> gpu_time;
+  Window recent_gpu_time;
+
   alignas(64) std::atomic<std::int64_t> position;  // launches so far; see compute::decide
+  std::atomic<Time> throttled_until;
+  Window recent_throttled;
+
   Turns turns;
   alignas(64) std::array<Usage, kMostProcesses> usage;
 };
@@ -74,10 +88,10 @@ struct State {
 static_assert(std::atomic<Time>::is_always_lock_free && std::atomic<double>::is_always_lock_free);
 static_assert(sizeof(Usage) == 64 && sizeof(State) == 1057792, "the layout is a released format");
 
-// FNV-1a of a UUID, and never zero. One word can be claimed atomically, where the text could not.
-constexpr std::uint64_t gpu_key(std::string_view uuid) {
+// FNV-1a, and never zero. One word can be claimed atomically, where a UUID could not.
+constexpr std::uint64_t key_of(std::string_view text) {
   std::uint64_t hash = 0xcbf29ce484222325;
-  for (const char letter : uuid) hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001b3;
+  for (const char letter : text) hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001b3;
   return hash | 1;
 }
 

@@ -1,5 +1,7 @@
 #include "share/ledger.h"
 
+#include "share/tallies.h"
+
 namespace aliquot {
 namespace {
 
@@ -39,6 +41,15 @@ void Ledger::subtract(Bytes size) {
   while (!account_->held.compare_exchange_weak(word, changed_to(word, bytes_in(word) - size))) {
   }
   account_->usage[slot_].held -= size;
+}
+
+void Ledger::note_peak() {
+  if (total() <= account_->peak) return;
+  if (const Time now = Clock::now(); state_->slots_used() > 1 && now >= next_search_for_dead_.load()) {
+    forget_the_dead();
+    next_search_for_dead_ = now + 20 * (Clock::now() - now);
+  }
+  count_peak(*account_, total());
 }
 
 void Ledger::forget_the_dead() {

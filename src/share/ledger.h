@@ -29,6 +29,9 @@ class Ledger {
 
   void forget_the_dead();
 
+  // Call it when memory has really been taken, since a reservation may come to nothing.
+  void note_peak();
+
  private:
   bool add_up_to(Bytes most, Bytes size);
 
@@ -36,6 +39,7 @@ class Ledger {
   layout::Account* account_;
   size_t slot_;
   std::atomic<Bytes> quota_;
+  std::atomic<Time> next_search_for_dead_{};
 };
 
 }  // namespace aliquot

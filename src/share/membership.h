@@ -38,7 +38,7 @@ class Membership {
 
 // Tells shares apart, the same in every process.
 inline std::uint64_t share_id(const std::string& folder) {
-  return layout::gpu_key(name_of(parent_of(folder)) + name_of(folder));
+  return layout::key_of(name_of(parent_of(folder)) + name_of(folder));
 }
 
 using Memberships = std::vector<std::unique_ptr<Membership>>;

@@ -69,7 +69,7 @@ void SharedState::clear(size_t slot) const {
 // A created share outlives a reboot, and the clock does not.
 void SharedState::forget_earlier_boot() const {
   const std::string boot = File::try_open("/proc/sys/kernel/random/boot_id", O_RDONLY).read_up_to(64);
-  const std::uint64_t key = layout::gpu_key(boot);
+  const std::uint64_t key = layout::key_of(boot);
   if (boot.empty() || state().header.boot_key.exchange(key) == key) return;
   couple_gpus_until({});
   for (size_t index = 0; index < layout::kMostGpus && state().header.gpu_keys[index] != 0; ++index) {
@@ -98,7 +98,7 @@ size_t SharedState::slots_used() const {
 }
 
 layout::Account& SharedState::account_for(const std::string& uuid) {
-  const std::uint64_t key = layout::gpu_key(uuid);
+  const std::uint64_t key = layout::key_of(uuid);
   for (size_t index = 0; index < layout::kMostGpus; ++index) {
     std::uint64_t found = 0;
     if (state().header.gpu_keys[index].compare_exchange_strong(found, key) || found == key) {
@@ -109,7 +109,7 @@ layout::Account& SharedState::account_for(const std::string& uuid) {
 }
 
 const layout::Account* SharedState::find_account(const std::string& uuid) const {
-  const std::uint64_t key = layout::gpu_key(uuid);
+  const std::uint64_t key = layout::key_of(uuid);
   for (size_t index = 0; index < layout::kMostGpus; ++index) {
     if (state().header.gpu_keys[index] == key) return &state().accounts[index];
   }

@@ -18,9 +18,8 @@ class SharedState {
 
   explicit SharedState(const std::string& share_folder);
 
-  // Makes this process a member until it ends or leaves.
+  // Makes this process a member until it ends, or this object does.
   size_t take_slot();
-  void leave() { slot_lock_.reset(); }
 
   size_t slots_used() const;
   bool is_alive(size_t slot) const {

@@ -36,7 +36,7 @@ TEST(Ledger, OnlyTheDeadAreForgotten) {
   first.ledger.add(10 * kMiB);
   second.ledger.add(20 * kMiB);
   third.ledger.add(40 * kMiB);
-  second.member->state.leave();
+  second.member.reset();
   EXPECT_EQ(view_shares({share.folder()}, kTestGpu, 0).held, 50 * kMiB);
   first.ledger.forget_the_dead();
   EXPECT_EQ(first.ledger.total(), 50 * kMiB);

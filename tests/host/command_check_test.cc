@@ -1,4 +1,4 @@
-#include "cli/command_check.h"
+#include "host/command_check.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

@@ -1,4 +1,4 @@
-#include "cli/presence.h"
+#include "host/presence.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -6,15 +6,9 @@
 #include "base/environment.h"
 #include "base/text.h"
 #include "share/state.h"
+#include "share/state_reader.h"
 
 namespace aliquot {
-namespace {
-
-File open_state(const std::string& folder) {
-  return File::try_open(SharedState::path_in(folder), O_RDONLY | O_NOFOLLOW);
-}
-
-}  // namespace
 
 bool is_leased(const std::string& folder) {
   const File lease = File::try_open(folder + "/lease", O_RDONLY | O_NOFOLLOW);
@@ -23,7 +17,7 @@ bool is_leased(const std::string& folder) {
 }
 
 bool has_cuda_processes(const std::string& folder) {
-  const File state = open_state(folder);
+  const File state = File::try_open(SharedState::path_in(folder), O_RDONLY | O_NOFOLLOW);
   struct flock any_slot = {
       .l_type = F_RDLCK, .l_whence = SEEK_SET, .l_start = 0, .l_len = layout::kMostProcesses, .l_pid = 0};
   return state && fcntl(state.descriptor(), F_OFD_GETLK, &any_slot) == 0 && any_slot.l_type != F_UNLCK;
@@ -49,12 +43,9 @@ bool has_processes(const std::string& folder) {
 
 std::string describe_processes(const std::string& folder) {
   std::set<int> pids = shares_in_environments()[folder];
-  const File state = open_state(folder);
-  std::array<std::int32_t, layout::kMostProcesses> slots{};
-  if (state.read_at(offsetof(layout::State, pids), slots.data(), sizeof slots)) {
-    for (size_t slot = 0; slot < slots.size(); ++slot) {
-      if (slots[slot] > 0 && state.would_block(static_cast<off_t>(slot), File::Lock::kShared))
-        pids.insert(slots[slot]);
+  if (const std::optional<StateReader> state = StateReader::open(folder)) {
+    for (size_t slot = 0; const int pid : state->pids()) {
+      if (state->is_alive(slot++) && pid > 0) pids.insert(pid);
     }
   }
   if (pids.empty()) return "processes that you cannot see (root can: fuser " + folder + "/lease)";

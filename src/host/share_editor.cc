@@ -1,13 +1,13 @@
-#include "cli/share_editor.h"
+#include "host/share_editor.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "cli/presence.h"
-#include "cli/report.h"
-#include "cli/share_files.h"
+#include "host/messages.h"
+#include "host/presence.h"
+#include "host/share_files.h"
 #include "share/membership.h"
 #include "share/policy.h"
 

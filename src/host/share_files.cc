@@ -1,4 +1,4 @@
-#include "cli/share_files.h"
+#include "host/share_files.h"
 
 #include <endian.h>
 #include <fcntl.h>
@@ -11,8 +11,8 @@
 #include <cstring>
 #include <set>
 
-#include "cli/presence.h"
-#include "cli/report.h"
+#include "host/messages.h"
+#include "host/presence.h"
 #include "share/policy.h"
 #include "share/state.h"
 

@@ -23,7 +23,10 @@ using Cards = std::vector<Card>;
 // Call before the driver is first used. Processes that this one starts get the same driver.
 void choose_driver(bool simulate);
 
-// Keeps NVML started while it lives. Throws, with the cause, if there is no driver or no GPU.
+// Returns the number of GPUs. Throws, with the cause, if there is no driver or no GPU.
+unsigned start_nvml();
+
+// Keeps NVML started while it lives. Throws likewise.
 class Machine {
  public:
   Machine();

@@ -1,4 +1,4 @@
-#include "cli/library_cache.h"
+#include "host/library_cache.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

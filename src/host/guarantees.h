@@ -1,7 +1,7 @@
 #pragma once
 
-#include "cli/cards.h"
-#include "cli/state_folder.h"
+#include "host/cards.h"
+#include "host/state_folder.h"
 
 namespace aliquot {
 

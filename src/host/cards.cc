@@ -1,4 +1,4 @@
-#include "cli/cards.h"
+#include "host/cards.h"
 
 #include <sched.h>
 
@@ -8,10 +8,10 @@
 #include "base/environment.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "cli/installation.h"
-#include "cli/report.h"
 #include "driver/cuda_queries.h"
 #include "driver/locate.h"
+#include "host/installation.h"
+#include "host/messages.h"
 
 namespace aliquot {
 namespace {
@@ -73,7 +73,7 @@ void choose_driver(bool simulate) {
   }
 }
 
-Machine::Machine() {
+unsigned start_nvml() {
   for (const char* soname : {driver::kCudaSoname, driver::kNvmlSoname}) {
     if (!driver::locate(soname)) refuse("{} ({})", driver::explain_missing(soname), kTrySimulator);
   }
@@ -82,6 +82,12 @@ Machine::Machine() {
   }
   unsigned count = 0;
   real::nvmlDeviceGetCount_v2(&count);
+  if (count == 0) refuse("the NVIDIA driver lists no usable GPU ({})", kTrySimulator);
+  return count;
+}
+
+Machine::Machine() {
+  const unsigned count = start_nvml();
   for (unsigned index = 0; index < count; ++index) {
     if (std::optional<Card> card = describe(index)) cards_.push_back(std::move(*card));
   }

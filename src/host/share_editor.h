@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cli/state_folder.h"
+#include "host/state_folder.h"
 
 namespace aliquot {
 

@@ -1,4 +1,4 @@
-#include "cli/guarantees.h"
+#include "host/guarantees.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -7,7 +7,7 @@
 #include <random>
 
 #include "base/clock.h"
-#include "cli/report.h"
+#include "host/messages.h"
 #include "share/policy.h"
 
 namespace aliquot {

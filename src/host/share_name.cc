@@ -1,4 +1,4 @@
-#include "cli/share_name.h"
+#include "host/share_name.h"
 
 #include <pwd.h>
 #include <unistd.h>
@@ -8,7 +8,7 @@
 #include <random>
 
 #include "base/file.h"
-#include "cli/report.h"
+#include "host/messages.h"
 
 namespace aliquot {
 namespace {

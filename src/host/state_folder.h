@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "base/file.h"
-#include "cli/share_name.h"
+#include "host/share_name.h"
 #include "share/limits.h"
 
 namespace aliquot {
@@ -25,6 +25,9 @@ struct Share {
 
 class StateFolder {
  public:
+  // Where it is, whether or not it exists.
+  static std::filesystem::path chosen_root();
+
   // Creates it, and this user's part of it, if need be.
   StateFolder();
 
@@ -55,6 +58,9 @@ class StateFolder {
   std::filesystem::path root_;
   std::filesystem::path own_;
 };
+
+// Of all users, and of ended shares too. Each folder belongs to the user whom its path names.
+std::vector<std::pair<ShareName, std::string>> list_share_folders(const std::filesystem::path& root);
 
 // A fresh name for something in a user's folder that is collected if it is left behind.
 std::string scratch_name();

@@ -1,4 +1,4 @@
-#include "cli/library_cache.h"
+#include "host/library_cache.h"
 
 #include <fmt/core.h>
 #include <sys/stat.h>

@@ -1,10 +1,10 @@
-#include "cli/job_environment.h"
+#include "host/job_environment.h"
 
 #include <cstdlib>
 
 #include "base/environment.h"
 #include "base/text.h"
-#include "cli/report.h"
+#include "host/messages.h"
 
 namespace aliquot {
 namespace {

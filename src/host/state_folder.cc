@@ -1,4 +1,4 @@
-#include "cli/state_folder.h"
+#include "host/state_folder.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -7,9 +7,9 @@
 
 #include "base/clock.h"
 #include "base/environment.h"
-#include "cli/presence.h"
-#include "cli/report.h"
-#include "cli/share_files.h"
+#include "host/messages.h"
+#include "host/presence.h"
+#include "host/share_files.h"
 #include "share/policy.h"
 #include "share/state.h"
 
@@ -74,9 +74,23 @@ File open_lease_as_guest(const ShareName& name, const fs::path& folder) {
 
 }  // namespace
 
-StateFolder::StateFolder() {
+std::vector<std::pair<ShareName, std::string>> list_share_folders(const fs::path& root) {
+  std::vector<std::pair<ShareName, std::string>> shares;
+  for (const std::string& user_folder : list_folder(root)) {
+    for (const std::string& folder : list_folder(user_folder)) {
+      const std::optional<ShareName> name = ShareName::of_folder(folder);
+      if (name && is_share_folder(folder, name->owner)) shares.emplace_back(*name, folder);
+    }
+  }
+  return shares;
+}
+
+fs::path StateFolder::chosen_root() {
   const std::string chosen = variable(kStateDirVariable);
-  root_ = fs::weakly_canonical(fs::absolute(chosen.empty() ? kDefaultRoot : chosen));
+  return fs::weakly_canonical(fs::absolute(chosen.empty() ? kDefaultRoot : chosen));
+}
+
+StateFolder::StateFolder() : root_(chosen_root()) {
   if (root_.string().find(':') != std::string::npos)
     refuse("the state folder's path has a colon: {}", root_.string());
   std::error_code reported_below;
@@ -148,23 +162,19 @@ void StateFolder::replace_state(const fs::path& folder) const {
 std::vector<Share> StateFolder::live_shares() const {
   std::vector<Share> shares;
   std::optional<std::map<std::string, std::set<int>>> environments;  // slow to gather
-  for (const std::string& user_folder : list_folder(root_)) {
-    for (const std::string& folder : list_folder(user_folder)) {
-      const std::optional<ShareName> name = ShareName::of_folder(folder);
-      if (!name || !is_share_folder(folder, name->owner)) continue;
-      Limits limits;
-      try {
-        limits = read_policy(folder);
-      } catch (const std::runtime_error&) {
-        continue;  // Somebody else's damaged share must not stop this job.
-      }
-      if (!limits.kept && !is_leased(folder) && !has_cuda_processes(folder)) {
-        if (limits.guarantee == PerGpu<double>{}) continue;
-        if (!environments) environments = shares_in_environments();
-        if (!environments->contains(folder)) continue;
-      }
-      shares.push_back({*name, folder, std::move(limits), {}});
+  for (const auto& [name, folder] : list_share_folders(root_)) {
+    Limits limits;
+    try {
+      limits = read_policy(folder);
+    } catch (const std::runtime_error&) {
+      continue;  // Somebody else's damaged share must not stop this job.
     }
+    if (!limits.kept && !is_leased(folder) && !has_cuda_processes(folder)) {
+      if (limits.guarantee == PerGpu<double>{}) continue;
+      if (!environments) environments = shares_in_environments();
+      if (!environments->contains(folder)) continue;
+    }
+    shares.push_back({name, folder, std::move(limits), {}});
   }
   return shares;
 }

@@ -1,0 +1,99 @@
+#include "cli/job.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cstring>
+
+#include "base/environment.h"
+#include "cli/request.h"
+#include "driver/locate.h"
+#include "host/command_check.h"
+#include "host/job_environment.h"
+#include "host/library_cache.h"
+#include "host/messages.h"
+#include "share/membership.h"
+#include "share/policy.h"
+
+namespace aliquot {
+namespace {
+
+// The job keeps the lock, under a number that shell redirections will not replace.
+void pass_on(const File& lock) {
+  if (fcntl(lock.descriptor(), F_DUPFD, 200) < 0 && fcntl(lock.descriptor(), F_DUPFD, 10) < 0) {
+    throw_errno("cannot pass the share's lease to the job");
+  }
+}
+
+// Returns only if it fails, with errno.
+int execute(std::vector<std::string>& words) {
+  std::vector<char*> pointers;
+  pointers.reserve(words.size() + 1);
+  for (std::string& word : words) pointers.push_back(word.data());
+  pointers.push_back(nullptr);
+  execvp(pointers.front(), pointers.data());
+  return errno;
+}
+
+}  // namespace
+
+CannotRun::CannotRun(const std::string& program, int cause)
+    : runtime_error(fmt::format("cannot run {}: {}", program, std::strerror(cause))),
+      status(cause == ENOENT ? 127 : 126) {}
+
+Job::Job(const RunFlags& flags, std::vector<std::string> words, const std::filesystem::path& libraries)
+    : words_(std::move(words)) {
+  if (words_.empty())
+    refuse("name the job to run, as in: aliquot run --memory 8GiB --compute 30 -- python train.py");
+  check_values(flags.limits);
+  if (flags.name) ShareName::parse(*flags.name, "--name");
+  const CheckedCommand command = check_command(words_);
+  if (command.program.empty()) throw CannotRun(words_.front(), ENOENT);
+  prepare(flags, libraries);
+  if (command.warning) warn("{}", *command.warning);
+}
+
+void Job::prepare(const RunFlags& flags, const std::filesystem::path& built) {
+  choose_driver(flags.simulate);
+  const StateFolder state;
+  if (!variable(kStateDirVariable).empty()) setenv(kStateDirVariable, state.root().c_str(), 1);
+  const Machine machine;
+  const std::filesystem::path libraries =
+      libraries_for_driver(built, driver::locate(driver::kCudaSoname).value(),
+                           driver::locate(driver::kNvmlSoname).value(), state.library_cache());
+
+  std::vector<std::string> folders = enclosing_shares();
+  std::vector<Share> enclosing;
+  enclosing.reserve(folders.size());
+  for (const std::string& folder : folders) {
+    const ShareName name = ShareName::of_folder(folder).value_or(ShareName{geteuid(), name_of(folder)});
+    enclosing.push_back({name, folder, read_policy(folder), {}});
+  }
+  const Cards visible = machine.visible_cards();
+  state.collect();
+  placement_ = place(flags, words_.front(), state, machine.cards(), usable_cards(visible, enclosing));
+  const Share& share = placement_.share;
+  const Cards& cards = placement_.cards;
+  for (const Share& outer : enclosing) warn_if_looser(share.limits, cards, outer);
+
+  if (!contains(folders, share.folder.string())) folders.push_back(share.folder);
+  enter_shares(folders, libraries);
+  if (uuids_of(cards) != uuids_of(visible))
+    setenv("CUDA_VISIBLE_DEVICES", join(uuids_of(cards), ",").c_str(), 1);
+  if (flags.bind_cpus) bind_cpus_to(cards);
+  pass_on(share.lease);
+  pass_on(state.guard_from_cleaner());
+}
+
+void Job::replace_this_process() {
+  const int cause = execute(words_);
+  throw CannotRun(words_.front(), cause);
+}
+
+Ending Job::run_as_child(const Chore& chore) {
+  const Ending ending = supervise([&] { return execute(words_); }, chore);
+  if (ending.start_error != 0) throw CannotRun(words_.front(), ending.start_error);
+  return ending;
+}
+
+}  // namespace aliquot

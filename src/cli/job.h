@@ -1,0 +1,38 @@
+#pragma once
+
+#include "cli/placement.h"
+#include "cli/supervisor.h"
+#include "host/installation.h"
+
+namespace aliquot {
+
+// A command that is about to run in a share. Making one places it, and gives this process the job's
+// environment. Throws, with the cause, if the job's limits could not be enforced.
+class Job {
+ public:
+  // `libraries` is the folder of the four libraries that stand in for the driver's.
+  Job(const RunFlags& flags, std::vector<std::string> words,
+      const std::filesystem::path& libraries = library_folder());
+
+  const Placement& placement() const { return placement_; }
+
+  // The job takes this process's place, so its signals, terminal and exit status need no passing on.
+  [[noreturn]] void replace_this_process();
+
+  // For commands that have more to do while the job runs or afterwards; see supervise().
+  Ending run_as_child(const Chore& chore = {});
+
+ private:
+  void prepare(const RunFlags& flags, const std::filesystem::path& built);
+
+  std::vector<std::string> words_;
+  Placement placement_;
+};
+
+// The command cannot be started. Its status is a shell's for the same cause.
+struct CannotRun : std::runtime_error {
+  CannotRun(const std::string& program, int cause);
+  int status;
+};
+
+}  // namespace aliquot

@@ -1,0 +1,73 @@
+#include "cli/placement.h"
+
+#include "cli/request.h"
+#include "host/guarantees.h"
+#include "host/messages.h"
+#include "host/presence.h"
+#include "share/membership.h"
+
+namespace aliquot {
+namespace {
+
+bool asks_for_turns(const Limits& limits, const Cards& cards) {
+  return limits.priority != Priority::kNormal ||
+         std::ranges::any_of(cards, [&](const Card& card) { return guarantee_on(limits, card) > 0; });
+}
+
+std::optional<Placement> join_share(const ShareName& name, const LimitFlags& flags, const StateFolder& state,
+                                    const Cards& all, const Cards& usable) {
+  const bool was_leased = is_leased(name.folder_in(state.root()));
+  std::optional<Share> share = state.join(name);
+  if (!share) return std::nullopt;
+  const Cards cards = choose_cards(flags, all, cards_within(*share, usable), {});
+  check_agreement(flags, limits_from(flags, all, cards), *share, all);
+  if (!was_leased && !share->limits.kept) {
+    // It may have looked ended, and its guarantee have gone to others.
+    const GuaranteeClaim still_fits(state, name, share->limits, all);
+  }
+  if (share->limits.paused)
+    warn("the share '{0}' is paused, so GPU work waits for: aliquot resume {0}", name.label());
+  const std::vector<std::string> enclosing = enclosing_shares();
+  if (!enclosing.empty() && enclosing.front() != share->folder && asks_for_turns(share->limits, cards)) {
+    warn(
+        "only a job's outermost share takes turns, so the guarantee and priority of '{}' do not apply inside "
+        "'{}'",
+        name.label(), name_of(enclosing.front()));
+  }
+  return Placement{std::move(*share), cards, true};
+}
+
+std::optional<Placement> start_share(const ShareName& name, const LimitFlags& flags, const StateFolder& state,
+                                     const Cards& all, const Cards& usable) {
+  const std::vector<std::string> enclosing = enclosing_shares();
+  std::vector<Share> others = state.live_shares();
+  // The new share's memory comes out of these shares' quotas.
+  std::erase_if(others, [&](const Share& share) { return contains(enclosing, share.folder.string()); });
+  const Cards cards = choose_cards(flags, all, usable, others);
+  const Limits limits = limits_from(flags, all, cards);
+  if (!enclosing.empty() && asks_for_turns(limits, cards)) {
+    refuse("only a job's outermost share takes turns, so --guarantee and --priority cannot apply inside '{}'",
+           name_of(enclosing.front()));
+  }
+  const GuaranteeClaim claim(state, name, limits, cards);
+  std::optional<Share> share = state.create(name, limits);
+  if (!share) return std::nullopt;
+  warn_if_overbooked(limits, cards, others);
+  return Placement{std::move(*share), cards, false};
+}
+
+}  // namespace
+
+Placement place(const RunFlags& flags, const std::string& program, const StateFolder& state, const Cards& all,
+                const Cards& usable) {
+  while (true) {
+    const ShareName name = flags.name ? ShareName::parse(*flags.name) : ShareName::generate(program);
+    if (flags.name) {
+      if (auto joined = join_share(name, flags.limits, state, all, usable)) return std::move(*joined);
+      state.check_not_orphaned(name);
+    }
+    if (auto started = start_share(name, flags.limits, state, all, usable)) return std::move(*started);
+  }
+}
+
+}  // namespace aliquot

@@ -1,0 +1,27 @@
+#pragma once
+
+// Runs a job as a child, for commands that cannot give it their own process.
+
+#include <functional>
+
+#include "base/clock.h"
+
+namespace aliquot {
+
+struct Ending {
+  int wait_status = 0;
+  int start_error = 0;  // errno, if the job never started
+  Duration took{};
+};
+
+// Work to do while the job runs. It returns how long to wait before it is called again.
+using Chore = std::function<Duration()>;
+
+// `execute` runs in the child, and returns an errno if it cannot replace it. Signals that are sent to this
+// process are passed on, and the job is killed if this process is. Call it before starting any thread.
+Ending supervise(const std::function<int()>& execute, const Chore& chore);
+
+// Ends this process as the job ended, by the same signal or with the same status.
+[[noreturn]] void end_like(const Ending& ending);
+
+}  // namespace aliquot

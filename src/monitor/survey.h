@@ -1,0 +1,92 @@
+#pragma once
+
+// What every share and GPU of the machine is doing. Taking a survey only reads: it holds no lock and maps
+// no file, so it cannot slow a tenant, and a tenant cannot crash it.
+//
+// Names, commands and problems are other people's text, in any bytes. See monitor/printable.h.
+
+#include <memory>
+
+#include "host/cards.h"
+#include "host/state_folder.h"
+#include "share/tallies.h"
+
+namespace aliquot::monitor {
+
+struct Process {
+  int pid = 0;
+  std::string user;     // only of an outsider, and empty if unknown, as is the next
+  std::string command;  // with its arguments
+  std::optional<Bytes> held;
+};
+
+// One share on one GPU.
+struct Use {
+  unsigned index = 0;  // nvidia-smi's
+  std::string uuid;
+
+  std::optional<Bytes> quota;
+  std::optional<double> ceiling;  // percent, as is the next
+  std::optional<double> guarantee;
+
+  Bytes held = 0;
+  Tallies tallies;
+  std::vector<Process> processes;  // those that have a context or memory here
+};
+
+struct ShareStatus {
+  ShareName name;
+  std::string owner;
+  Priority priority = Priority::kNormal;
+  bool paused = false;
+  bool kept = false;
+  std::int64_t created_at = 0;  // seconds since 1970
+
+  std::vector<int> pids;  // in order
+  std::string command;    // of the first of them, with its arguments
+  std::vector<Use> gpus;  // all that it may use, whether or not it has
+  std::string problem;    // why its figures are missing, if they are
+};
+
+struct GpuStatus {
+  unsigned index = 0;
+  std::string uuid;  // empty if the GPU has never answered, as are the next two
+  std::string model;
+  Bytes size = 0;
+  std::optional<Bytes> used;           // by everyone, as nvidia-smi shows it
+  std::optional<double> busy_percent;  // the driver's figure for the whole card
+  std::vector<Process> outsiders;      // processes in no share
+  std::string problem;                 // why figures are missing, if they are
+};
+
+struct Survey {
+  std::vector<GpuStatus> gpus;
+  std::vector<ShareStatus> shares;  // by owner's uid, then name
+};
+
+class CardReader;
+
+// Use it from one thread at a time.
+class Surveyor {
+ public:
+  // kCudaProcesses leaves out command lines and the processes that do not use CUDA, which take a pass
+  // through /proc.
+  enum class Detail { kCudaProcesses, kAllProcesses };
+
+  // Throws, with the cause, if there is no driver or no GPU.
+  explicit Surveyor(Detail detail);
+  ~Surveyor();
+
+  // A GPU that fails, or does not answer within a second, has a problem and hides nothing else.
+  Survey take();
+
+ private:
+  Detail detail_;
+  std::filesystem::path root_;
+  std::unique_ptr<CardReader> cards_;
+};
+
+// The GPUs that are worth a row: those that the share has used or, if there are none, all of its own.
+std::vector<const Use*> uses_to_show(const ShareStatus& share);
+
+}  // namespace aliquot::monitor

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "base/file.h"
+#include "share/layout.h"
+
+namespace aliquot {
+
+// The state of a share that this process is not in. The file is read and not mapped, since its owner could
+// cut it short. Nothing in it can be trusted.
+class StateReader {
+ public:
+  // Nothing if the file is missing, or is not a state of this version.
+  static std::optional<StateReader> open(const std::string& share_folder);
+
+  size_t slots() const { return slots_; }
+  bool is_alive(size_t slot) const {
+    return file_.would_block(static_cast<off_t>(slot), File::Lock::kShared);
+  }
+  // By slot, the dead included.
+  std::vector<std::int32_t> pids() const;
+
+  // Which account is the GPU's, if the share has one.
+  std::optional<size_t> find_account(const std::string& uuid) const;
+  // Fills it in up to the last slot that has been used.
+  bool read_account(size_t index, layout::Account& account) const;
+
+ private:
+  StateReader() = default;
+
+  File file_;
+  size_t slots_ = 0;
+  std::array<std::uint64_t, layout::kMostGpus> gpu_keys_{};
+};
+
+}  // namespace aliquot
