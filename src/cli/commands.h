@@ -23,6 +23,7 @@ struct RunFlags {
   std::optional<std::string> name;
   bool simulate = false;
   bool bind_cpus = false;
+  bool report = false;
 };
 
 [[noreturn]] void run_job(const RunFlags& flags, std::vector<std::string> words);
@@ -33,6 +34,8 @@ void set_paused(const std::string& share, bool paused);
 void create_share(const std::string& share, const LimitFlags& flags, const std::vector<std::string>& users,
                   bool simulate);
 void remove_share(const std::string& share);
+
+void list_shares(bool as_json, bool simulate);
 
 void demo(bool simulate);
 

@@ -17,6 +17,7 @@ struct Invocation {
   std::string share;
   std::vector<std::string> users;
   std::vector<std::string> job;
+  bool as_json = false;
   int status = 0;
 };
 
@@ -69,8 +70,13 @@ void add_commands(CLI::App& program, Invocation& given) {
     return command;
   };
 
-  add_for_job("run", "Run a job in a share: aliquot run [OPTIONS] -- COMMAND",
-              [&] { run_job(flags, given.job); });
+  add_for_job("run", "Run a job in a share: aliquot run [OPTIONS] -- COMMAND", [&] {
+    run_job(flags, given.job);
+  }).add_flag("--report", flags.report, "When the job ends, say what it used and which limits would fit it");
+
+  add("ps", "List the shares on each GPU", [&] {
+    list_shares(given.as_json, flags.simulate);
+  }).add_flag("--json", given.as_json, "Print JSON");
 
   CLI::App& set = add_for_share("set", "Change limits of a share; none clears one",
                                 [&] { set_limits(given.share, flags.limits, flags.simulate); });

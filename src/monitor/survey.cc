@@ -143,6 +143,21 @@ Survey Surveyor::take() {
   return survey;
 }
 
+const char* state_of(const ShareStatus& share, const Use& use) {
+  constexpr double kNoticeable = 5;  // percent
+  if (!share.problem.empty()) return "damaged";
+  if (share.paused) return "paused";
+  if (use.tallies.throttled_percent < kNoticeable) return use.tallies.busy_percent > 0 ? "busy" : "idle";
+  switch (use.tallies.recent_cause) {
+    case ThrottleCause::kCeiling:
+      return "capped";
+    case ThrottleCause::kTurns:
+      return "waiting";
+    default:
+      return "busy";  // It has just been resumed.
+  }
+}
+
 std::vector<const Use*> uses_to_show(const ShareStatus& share) {
   const auto is_used = [](const Use& use) {
     return use.held > 0 || use.tallies.peak > 0 || use.tallies.refusals > 0 || !use.processes.empty();

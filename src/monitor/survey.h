@@ -86,6 +86,9 @@ class Surveyor {
   std::unique_ptr<CardReader> cards_;
 };
 
+// One word on why the share gets what it gets: damaged, paused, capped, waiting, busy or idle.
+const char* state_of(const ShareStatus& share, const Use& use);
+
 // The GPUs that are worth a row: those that the share has used or, if there are none, all of its own.
 std::vector<const Use*> uses_to_show(const ShareStatus& share);
 

@@ -65,6 +65,8 @@ struct Account {
   alignas(64) std::atomic<std::int64_t> position;  // launches so far; see compute::decide
   std::atomic<Time> throttled_until;
   Window recent_throttled;
+  std::atomic<std::int32_t> recent_cause;
+  std::atomic<std::int32_t> recent_cause_lead;  // microseconds more than the other causes had
 
   Turns turns;
   alignas(64) std::array<Usage, kMostProcesses> usage;

@@ -60,6 +60,16 @@ void raise_to(std::atomic<std::int64_t>& record, std::int64_t value) {
   }
 }
 
+// A majority vote in which the lead is bounded, so that a new cause soon takes over.
+void vote_for(layout::Account& account, ThrottleCause cause, Duration time) {
+  constexpr Duration kLongestLead = 100ms;
+  const auto own = static_cast<std::int32_t>(cause);
+  const Duration lead =
+      std::chrono::microseconds(account.recent_cause_lead) + (account.recent_cause == own ? time : -time);
+  if (lead < Duration{}) account.recent_cause = own;
+  account.recent_cause_lead = static_cast<std::int32_t>(std::min(std::chrono::abs(lead), kLongestLead) / 1us);
+}
+
 // Small enough to add a few.
 std::int64_t sound(std::int64_t count) { return std::clamp<std::int64_t>(count, 0, INT64_MAX / 4); }
 
@@ -74,6 +84,7 @@ Tallies tallies_in(const layout::Account& account, Time now) {
     tallies.throttled_by[cause] = Duration(sound(account.throttled[cause]));
   tallies.busy_percent = percent_of_last_second(account.recent_gpu_time, now);
   tallies.throttled_percent = percent_of_last_second(account.recent_throttled, now);
+  tallies.recent_cause = static_cast<ThrottleCause>(account.recent_cause.load());
   tallies.busiest_percent = percent_of(Duration(account.busiest_quarter), kQuarter);
   return tallies;
 }
@@ -95,6 +106,7 @@ void count_throttled(layout::Account& account, ThrottleCause cause, Time from, T
   const Duration time = now - (counted < now ? std::max(from, counted) : from);
   account.throttled[static_cast<size_t>(cause)] += time.count();
   add_to_window(account.recent_throttled, time, now);
+  vote_for(account, cause, time);
 }
 
 }  // namespace aliquot

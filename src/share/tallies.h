@@ -21,7 +21,8 @@ struct Tallies {
 
   double busy_percent = 0;  // of the last second, as is the next
   double throttled_percent = 0;
-  double busiest_percent = 0;  // of any quarter of a second
+  ThrottleCause recent_cause{};  // of most of that
+  double busiest_percent = 0;    // of any quarter of a second
 
   Duration throttled() const { return throttled_by[0] + throttled_by[1] + throttled_by[2]; }
 };

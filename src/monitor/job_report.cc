@@ -1,0 +1,132 @@
+#include "monitor/job_report.h"
+
+#include <cmath>
+
+#include "host/messages.h"
+#include "monitor/printable.h"
+#include "share/state_reader.h"
+
+namespace aliquot::monitor {
+namespace {
+
+// What the driver takes for itself differs a little from run to run.
+Bytes quota_to_fit(const JobUse& use) {
+  const Bytes peak = use.tallies.peak;
+  const Bytes quota =
+      round_up(peak + std::max(peak / 20, 32 * kMiB), peak < 4096 * kMiB ? 64 * kMiB : 512 * kMiB);
+  return use.card.memory ? std::min(quota, use.card.memory->total / kMiB * kMiB) : quota;
+}
+
+int ceiling_to_fit(const Tallies& tallies) {
+  return std::clamp(static_cast<int>(std::ceil(tallies.busiest_percent * 1.1 / 5)) * 5, 5, 100);
+}
+
+Duration throttled_by(const Tallies& tallies, ThrottleCause cause) {
+  return tallies.throttled_by[static_cast<size_t>(cause)];
+}
+
+// Then the job wanted more than it was seen to use.
+bool was_held_back(const Tallies& tallies) {
+  return throttled_by(tallies, ThrottleCause::kCeiling) + throttled_by(tallies, ThrottleCause::kTurns) >
+         tallies.gpu_time / 20;
+}
+
+std::string seconds_text(Duration time) {
+  return time < 1min ? fmt::format("{:.2f}s", std::chrono::duration<double>(time).count()) : brief(time);
+}
+
+std::string memory_line(const JobUse& use, const Limits& limits) {
+  std::string line = "  peak memory  " + format_bytes(use.tallies.peak);
+  if (const std::optional<MemorySize> size = limits.memory.on(use.card.uuid))
+    line += ", of a quota of " + (size->percent > 0 ? to_string(*size) : format_bytes(size->bytes));
+  if (const std::int64_t count = use.tallies.refusals; count > 0)
+    line += fmt::format("; {} refused", count == 1 ? "1 allocation" : fmt::format("{} allocations", count));
+  return line + "\n";
+}
+
+std::string throttled_line(const Tallies& tallies) {
+  constexpr std::array<const char*, kThrottleCauses.size()> kPhrases = {"by the ceiling",
+                                                                        "waiting for its turn", "paused"};
+  std::vector<std::string> parts;
+  for (size_t cause = 0; cause < kPhrases.size(); ++cause) {
+    if (tallies.throttled_by[cause] >= 5ms)
+      parts.push_back(seconds_text(tallies.throttled_by[cause]) + " " + kPhrases[cause]);
+  }
+  return "  throttled    " + (parts.empty() ? seconds_text(tallies.throttled()) : join(parts, ", ")) + "\n";
+}
+
+std::string advice_on(const std::vector<JobUse>& uses) {
+  const bool was_refused =
+      std::ranges::any_of(uses, [](const JobUse& use) { return use.tallies.refusals > 0; });
+  const bool was_held =
+      std::ranges::any_of(uses, [](const JobUse& use) { return was_held_back(use.tallies); });
+  std::string memory, compute;
+  for (const JobUse& use : uses) {
+    const std::string gpu = uses.size() > 1 ? fmt::format("{}=", use.card.index) : "";
+    const MemorySize quota{.bytes = static_cast<std::uint64_t>(quota_to_fit(use))};
+    memory += fmt::format(" --memory {}{}", gpu, to_string(quota));
+    compute += fmt::format(" --compute {}{}", gpu, ceiling_to_fit(use.tallies));
+  }
+  const std::string flags = (was_refused ? "" : memory) + (was_held ? "" : compute);
+  std::string text = flags.empty() ? "" : "It would have fitted in:" + flags + "\n";
+  if (was_refused)
+    text += "It wanted more memory than its quota. To learn how much, run it with a larger one.\n";
+  if (was_held)
+    text += "It wanted more GPU time than it got. To learn how much, run it alone and without a ceiling.\n";
+  return text;
+}
+
+}  // namespace
+
+std::vector<JobUse> read_uses(const std::string& share_folder, const Cards& cards) {
+  const std::optional<StateReader> state = StateReader::open(share_folder);
+  if (!state) refuse("the share's state in {} is lost or damaged", share_folder);
+  const auto account = std::make_unique<layout::Account>();
+  std::vector<JobUse> uses;
+  for (const Card& card : cards) {
+    const std::optional<size_t> index = state->find_account(card.uuid);
+    if (index && !state->read_account(*index, *account))
+      refuse("the share's state in {} is cut short", share_folder);
+    uses.push_back({card, index ? tallies_in(*account, Clock::now()) : Tallies{}});
+  }
+  return uses;
+}
+
+void subtract(std::vector<JobUse>& uses, const std::vector<JobUse>& before) {
+  for (size_t index = 0; index < uses.size(); ++index) {
+    Tallies& tallies = uses[index].tallies;
+    const Tallies& earlier = before.at(index).tallies;
+    tallies.refusals -= earlier.refusals;
+    tallies.gpu_time -= earlier.gpu_time;
+    for (size_t cause = 0; cause < kThrottleCauses.size(); ++cause)
+      tallies.throttled_by[cause] -= earlier.throttled_by[cause];
+  }
+}
+
+std::string format_report(const std::vector<JobUse>& uses, const Limits& limits, Duration took,
+                          bool is_shared) {
+  std::vector<JobUse> used = uses;
+  std::erase_if(used, [](const JobUse& use) { return use.tallies.peak == 0 && use.tallies.refusals == 0; });
+  std::string text = "aliquot: the job ran for " + seconds_text(took);
+  if (used.empty()) return text + ", and used no GPU\n";
+  text += "\n";
+  for (const JobUse& use : used) {
+    const Tallies& tallies = use.tallies;
+    text += fmt::format("GPU {}, {}\n", use.card.index, printable(use.card.model)) + memory_line(use, limits);
+    text += fmt::format("  GPU time     {}: {:.0f}% on average, {:.0f}% at its busiest\n",
+                        seconds_text(tallies.gpu_time),
+                        std::min(100 * (std::chrono::duration<double>(tallies.gpu_time) / took), 100.0),
+                        tallies.busiest_percent);
+    text += throttled_line(tallies);
+  }
+  text += advice_on(used);
+  if (is_shared) {
+    text +=
+        "The job joined a share, so these figures include the share's other jobs, and the peak and the "
+        "busiest "
+        "moment may be from before it.\n";
+  }
+  return text;
+}
+
+}  // namespace aliquot::monitor

@@ -1,0 +1,97 @@
+#include "monitor/json.h"
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "share/policy.h"
+
+namespace aliquot::monitor {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+template <class T>
+Json or_null(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
+double in_seconds(Duration time) { return static_cast<double>(time / 1us) / 1e6; }
+double to_tenths(double percent) { return std::round(percent * 10) / 10; }
+
+// Assigning field by field copies nothing, where nested braces would copy each level again.
+Json json_of(const ShareStatus& share, const Use& use) {
+  Json json;
+  json["uuid"] = use.uuid;
+  json["index"] = use.index;
+  json["state"] = state_of(share, use);
+  json["memory_used_bytes"] = use.held;
+  json["memory_peak_bytes"] = use.tallies.peak;
+  json["memory_limit_bytes"] = or_null(use.quota);
+  json["refused_allocations"] = use.tallies.refusals;
+  json["compute_used_percent"] = to_tenths(use.tallies.busy_percent);
+  json["compute_guarantee_percent"] = or_null(use.guarantee);
+  json["compute_limit_percent"] = or_null(use.ceiling);
+  json["gpu_seconds"] = in_seconds(use.tallies.gpu_time);
+  json["throttled_percent"] = to_tenths(use.tallies.throttled_percent);
+  json["throttled_seconds"] = in_seconds(use.tallies.throttled());
+  for (size_t cause = 0; cause < kThrottleCauses.size(); ++cause)
+    json["throttled_seconds_by_cause"][kThrottleCauses[cause]] = in_seconds(use.tallies.throttled_by[cause]);
+  Json& processes = json["processes"] = Json::array();
+  for (const Process& process : use.processes) {
+    Json& each = processes.emplace_back();
+    each["pid"] = process.pid;
+    each["memory_used_bytes"] = or_null(process.held);
+  }
+  return json;
+}
+
+Json json_of(const ShareStatus& share) {
+  Json json;
+  json["name"] = share.name.name;
+  json["owner"] = share.owner;
+  json["uid"] = share.name.owner;
+  json["priority"] = to_string(share.priority);
+  json["paused"] = share.paused;
+  json["kept"] = share.kept;
+  json["pids"] = share.pids;
+  json["command"] = or_null(share.command);
+  json["error"] = or_null(share.problem);
+  Json& gpus = json["gpus"] = Json::array();
+  for (const Use& use : share.gpus) gpus.push_back(json_of(share, use));
+  return json;
+}
+
+Json json_of(const GpuStatus& gpu) {
+  Json json;
+  json["uuid"] = or_null(gpu.uuid);
+  json["index"] = gpu.index;
+  json["model"] = or_null(gpu.model);
+  json["memory_total_bytes"] = gpu.size > 0 ? Json(gpu.size) : Json();
+  json["memory_used_bytes"] = or_null(gpu.used);
+  json["compute_used_percent"] = or_null(gpu.busy_percent);
+  json["error"] = or_null(gpu.problem);
+  Json& outsiders = json["outside_processes"] = Json::array();
+  for (const Process& process : gpu.outsiders) {
+    Json& each = outsiders.emplace_back();
+    each["pid"] = process.pid;
+    each["owner"] = or_null(process.user);
+    each["command"] = or_null(process.command);
+    each["memory_used_bytes"] = or_null(process.held);
+  }
+  return json;
+}
+
+}  // namespace
+
+std::string format_json(const Survey& survey) {
+  Json json;
+  json["shares"] = Json::array();
+  json["gpus"] = Json::array();
+  for (const ShareStatus& share : survey.shares) json["shares"].push_back(json_of(share));
+  for (const GpuStatus& gpu : survey.gpus) json["gpus"].push_back(json_of(gpu));
+  return json.dump(-1, ' ', true, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace aliquot::monitor
