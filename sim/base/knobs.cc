@@ -41,6 +41,7 @@ const Knobs& knobs() {
       .no_nvml_memory = number("ALIQUOT_SIM_NO_NVML_MEMORY") != 0,
       .mig = number("ALIQUOT_SIM_MIG") != 0,
       .reentrant_init = number("ALIQUOT_SIM_REENTRANT_INIT") != 0,
+      .gpu_faults = number("ALIQUOT_SIM_GPU_FAULTS") != 0,
   };
   return values;
 }

@@ -24,6 +24,7 @@ struct Knobs {
   bool no_nvml_memory;
   bool mig;
   bool reentrant_init;
+  bool gpu_faults;
 };
 
 const Knobs& knobs();

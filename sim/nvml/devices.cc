@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <thread>
 
 #include "base/identity.h"
 #include "base/knobs.h"
@@ -13,9 +14,25 @@ namespace {
 
 constexpr unsigned kPciDeviceId = 0x233010de;
 
+// A GPU's faults are files, so that a test can begin and end one while processes run.
+void suffer_faults(unsigned gpu) {
+  const auto is = [&](const char* fault) {
+    const std::string path = machine().folder() + "/.simulated-" + fault + "-" + std::to_string(gpu);
+    return access(path.c_str(), F_OK) == 0;
+  };
+  if (!knobs().gpu_faults) return;
+  while (is("hung")) std::this_thread::sleep_for(2ms);
+  require(!is("lost"), NVML_ERROR_GPU_IS_LOST);
+}
+
+nvmlDevice_t address_of(unsigned gpu) {
+  return reinterpret_cast<nvmlDevice_t>(const_cast<Identity*>(&kIdentities[gpu]));
+}
+
 nvmlDevice_t handle_of(unsigned gpu) {
   require(gpu < kGpus);
-  return reinterpret_cast<nvmlDevice_t>(const_cast<Identity*>(&kIdentities[gpu]));
+  suffer_faults(gpu);
+  return address_of(gpu);
 }
 
 nvmlDevice_t with_uuid(const char* uuid) {
@@ -58,7 +75,9 @@ void nearest_cpus(nvmlDevice_t device, unsigned words, unsigned long* set) {
 
 int gpu_of(nvmlDevice_t device) {
   for (int gpu = 0; gpu < kGpus; ++gpu) {
-    if (device == handle_of(gpu)) return gpu;
+    if (device != address_of(gpu)) continue;
+    suffer_faults(gpu);
+    return gpu;
   }
   throw NVML_ERROR_INVALID_ARGUMENT;
 }

@@ -1,5 +1,6 @@
 """The simulated GPUs as a test sees them: where they are, and what really happened on them."""
 
+import contextlib
 import ctypes
 import json
 import os
@@ -68,6 +69,16 @@ class Simulator:
     def unblock(self):
         """Releases the calls that ALIQUOT_SIM_BLOCK holds, now and from now on."""
         (self.state_dir / ".simulated-unblock").touch()
+
+    @contextlib.contextmanager
+    def fault(self, kind, gpu):
+        """Meanwhile the GPU is "lost" or "hung" in NVML, for processes that have ALIQUOT_SIM_GPU_FAULTS."""
+        marker = self.state_dir / f".simulated-{kind}-{gpu}"
+        marker.touch()
+        try:
+            yield
+        finally:
+            marker.unlink()
 
     @staticmethod
     def _processes(report, pids, gpu):
