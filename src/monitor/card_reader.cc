@@ -23,7 +23,8 @@ void add_listed(nvmlDevice_t card, GpuStatus& gpu) {
   gpu.outsiders.erase(repeats.begin(), repeats.end());
 }
 
-GpuStatus read_gpu(unsigned index) {
+// What names the GPU goes to `named` first, since its shares can be read even if a later call hangs.
+GpuStatus read_gpu(unsigned index, std::promise<GpuStatus> named) {
   GpuStatus gpu;
   gpu.index = index;
   const auto answers = [&](nvmlReturn_t result) {
@@ -32,10 +33,15 @@ GpuStatus read_gpu(unsigned index) {
     return result == NVML_SUCCESS;
   };
   nvmlDevice_t card = nullptr;
-  if (!answers(real::nvmlDeviceGetHandleByIndex_v2(index, &card))) return gpu;
+  if (const nvmlReturn_t result = real::nvmlDeviceGetHandleByIndex_v2(index, &card); result != NVML_SUCCESS) {
+    gpu.problem = real::nvmlErrorString(result);
+    named.set_value(gpu);
+    return gpu;
+  }
   std::array<char, NVML_DEVICE_UUID_V2_BUFFER_SIZE> text{};
   if (answers(real::nvmlDeviceGetUUID(card, text.data(), text.size()))) gpu.uuid = text.data();
   if (answers(real::nvmlDeviceGetName(card, text.data(), text.size()))) gpu.model = text.data();
+  named.set_value(gpu);
   const auto take = [&](const auto& memory) {
     gpu.size = to_bytes(memory.total);
     gpu.used = to_bytes(memory.used);
@@ -54,6 +60,16 @@ GpuStatus read_gpu(unsigned index) {
   return gpu;
 }
 
+bool has_come(const std::future<GpuStatus>& answer) {
+  return answer.valid() && answer.wait_for(0s) == std::future_status::ready;
+}
+
+void copy_identity(const GpuStatus& from, GpuStatus& to) {
+  if (!from.uuid.empty()) to.uuid = from.uuid;
+  if (!from.model.empty()) to.model = from.model;
+  if (from.size != 0) to.size = from.size;
+}
+
 }  // namespace
 
 // NVML is never shut down, since a thread may still be inside it.
@@ -63,11 +79,16 @@ CardReader::CardReader() : gpus_(start_nvml()) {
 
 void CardReader::begin() {
   for (Gpu& gpu : gpus_) {
-    if (gpu.answer.valid() && gpu.answer.wait_for(0s) != std::future_status::ready) continue;
-    std::packaged_task<GpuStatus(unsigned)> task(read_gpu);
-    gpu.answer = task.get_future();
+    // The figures of a late answer are stale, but a GPU that is always late has no other way to be named.
+    if (has_come(gpu.answer)) copy_identity(gpu.answer.get(), gpu.known);
+    if (gpu.answer.valid()) continue;
+    std::promise<GpuStatus> named;
+    std::packaged_task task(read_gpu);
+    std::future<GpuStatus> name = named.get_future(), answer = task.get_future();
+    std::thread(std::move(task), gpu.known.index, std::move(named)).detach();
+    gpu.name = std::move(name);
+    gpu.answer = std::move(answer);
     gpu.deadline = Clock::now() + kPatience;
-    std::thread(std::move(task), gpu.known.index).detach();
   }
 }
 
@@ -77,12 +98,9 @@ std::vector<GpuStatus> CardReader::finish() {
     GpuStatus status = gpu.known;
     status.problem = "the driver does not answer";
     if (gpu.answer.wait_until(gpu.deadline) == std::future_status::ready) status = gpu.answer.get();
-    if (status.uuid.empty()) status.uuid = gpu.known.uuid;
-    if (status.model.empty()) status.model = gpu.known.model;
-    if (status.size == 0) status.size = gpu.known.size;
-    gpu.known.size = status.size;
-    gpu.known.uuid = status.uuid;
-    gpu.known.model = status.model;
+    copy_identity(status, gpu.known);
+    if (has_come(gpu.name)) copy_identity(gpu.name.get(), gpu.known);
+    copy_identity(gpu.known, status);
     statuses.push_back(std::move(status));
   }
   return statuses;

@@ -19,6 +19,7 @@ class CardReader {
  private:
   struct Gpu {
     GpuStatus known;  // what names it, from its last answer
+    std::future<GpuStatus> name;
     std::future<GpuStatus> answer;
     Time deadline;
   };
