@@ -18,6 +18,7 @@ struct Invocation {
   std::vector<std::string> users;
   std::vector<std::string> job;
   bool as_json = false;
+  std::optional<std::string> listen;
   int status = 0;
 };
 
@@ -90,6 +91,12 @@ void add_commands(CLI::App& program, Invocation& given) {
   add_limit_flags(create, flags.limits);
   add_repeated(create, "--user", given.users, "USER", "A user who may join it, by name or uid");
   add_for_share("rm", "Remove a share that create made", [&] { remove_share(given.share); });
+
+  CLI::App& metrics = add("metrics", "Print every share's figures for Prometheus, or serve them", [&] {
+    given.listen ? serve_metrics(*given.listen, flags.simulate) : print_metrics(flags.simulate);
+  });
+  add_single(metrics, "--listen", given.listen, "[HOST:]PORT",
+             "Serve /metrics and /healthz; on loopback unless a host is given");
 
   add("demo", "Show two jobs under quotas, ceilings and a guarantee", [&] { demo(flags.simulate); });
   program.add_subcommand("demo-job")->group("")->callback(run_demo_job);

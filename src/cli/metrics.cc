@@ -1,0 +1,38 @@
+// The command metrics, which prints Prometheus's text or serves it.
+//
+// Both end without exit handlers: the driver's would wait for a thread that a failed GPU holds inside NVML.
+
+#include <unistd.h>
+
+#include <csignal>
+
+#include "cli/commands.h"
+#include "host/messages.h"
+#include "monitor/exporter.h"
+#include "monitor/http_server.h"
+
+namespace aliquot {
+
+void print_metrics(bool simulate) {
+  choose_driver(simulate);
+  const std::string page = monitor::Exporter().scrape();
+  if (std::fwrite(page.data(), 1, page.size(), stdout) != page.size() || std::fflush(stdout) != 0)
+    throw_errno("cannot write the metrics");
+  _exit(0);
+}
+
+void serve_metrics(const std::string& address, bool simulate) {
+  // The server only reads, so any moment is a good one to end.
+  for (const int number : {SIGTERM, SIGINT}) std::signal(number, [](int) { _exit(0); });
+  std::signal(SIGPIPE, SIG_IGN);  // Whoever read stderr may have gone.
+
+  const monitor::Listener listener(address, "--listen");
+  choose_driver(simulate);
+  monitor::Exporter exporter;
+  std::fprintf(stderr, "aliquot: serving metrics at http://%s/metrics\n", listener.address().c_str());
+  monitor::serve_http(listener,
+                      {{"/metrics", monitor::Exporter::kContentType, [&] { return exporter.scrape(); }},
+                       {"/healthz", "text/plain; charset=utf-8", [] { return "ok\n"; }}});
+}
+
+}  // namespace aliquot
