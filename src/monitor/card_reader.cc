@@ -19,8 +19,8 @@ void add_listed(nvmlDevice_t card, GpuStatus& gpu) {
   }
   // A process that also draws is in two lists.
   std::ranges::stable_sort(gpu.outsiders, {}, &Process::pid);
-  const auto repeats = std::ranges::unique(gpu.outsiders, {}, &Process::pid);
-  gpu.outsiders.erase(repeats.begin(), repeats.end());
+  const auto is_same = [](const Process& one, const Process& other) { return one.pid == other.pid; };
+  gpu.outsiders.erase(std::unique(gpu.outsiders.begin(), gpu.outsiders.end(), is_same), gpu.outsiders.end());
 }
 
 // What names the GPU goes to `named` first, since its shares can be read even if a later call hangs.

@@ -158,8 +158,10 @@ void append_use_metrics(const std::vector<ShareStatus>& shares, const Counters& 
 std::string Exporter::scrape() {
   Survey survey = surveyor_.take();
   // A folder can be listed twice if it is replaced meanwhile, and Prometheus rejects a repeated series.
-  const auto repeats = std::ranges::unique(survey.shares, {}, &ShareStatus::name);
-  survey.shares.erase(repeats.begin(), repeats.end());
+  const auto is_same = [](const ShareStatus& one, const ShareStatus& other) {
+    return one.name == other.name;
+  };
+  survey.shares.erase(std::unique(survey.shares.begin(), survey.shares.end(), is_same), survey.shares.end());
   counters_.advance(survey.shares);
 
   std::string page;
