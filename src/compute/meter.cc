@@ -6,6 +6,7 @@ namespace aliquot::compute {
 namespace {
 
 constexpr Duration kTimeSlice = 2ms;
+constexpr double kLeftBySwitches = 0.91;
 
 // An older claim is from a process that has been stopped or killed.
 constexpr Duration kFreshFor = 10ms;
@@ -26,6 +27,12 @@ float claim_weight(std::int64_t queued, Duration launch_cost) {
   return std::clamp(backlog / kTimeSlice, 0.01F, 1.0F);
 }
 
+float chance_without_progress(Duration age, Duration launch_cost) {
+  // A launch takes about twice as long while it shares the GPU. Far beyond that, it is waiting for its slice.
+  const float usual = std::chrono::duration<float>(2 * launch_cost) / std::max<Duration>(age, 1us);
+  return 0.03F * std::clamp(usual * usual, 0.05F, 1.0F);
+}
+
 double part_of_gpu(const Claim& own, std::span<const Claim> others) {
   const auto is_sound = [&](const Claim& other) {
     return is_near(other.busy_at, own.busy_at, kFreshFor) && other.running_since >= Time{} &&
@@ -33,13 +40,14 @@ double part_of_gpu(const Claim& own, std::span<const Claim> others) {
   };
   const Duration long_launch = kLongLaunch * std::ranges::count_if(others, is_sound);
   const auto is_long = [&](const Claim& claim) { return claim.busy_at - claim.running_since > long_launch; };
-  double all = own.weight;
+  double all = own.weight, useful = 1;
   for (const Claim& other : others) {
     // Sharing the charge with another share that is merely stuck would lift this one's ceiling.
-    if (is_sound(other) && (other.is_own_share || !is_long(other) || is_long(own)))
-      all += std::min(other.weight, 1.0F);
+    if (!is_sound(other) || (!other.is_own_share && is_long(other) && !is_long(own))) continue;
+    all += std::min(other.weight, 1.0F);
+    if (!other.is_own_share) useful = kLeftBySwitches;
   }
-  return own.weight / all;
+  return useful * own.weight / all;
 }
 
 Duration Meter::add(const Sample& sample, double part) {

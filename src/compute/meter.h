@@ -11,7 +11,7 @@
 namespace aliquot::compute {
 
 // A launch is pending for about this long before it runs, when it finds the GPU idle.
-constexpr Duration kLaunchLatency = 4us;
+constexpr Duration kLaunchLatency = 3us;
 
 // A process's statement that it has work on the GPU.
 struct Claim {
@@ -24,7 +24,12 @@ struct Claim {
 // The driver gives each process with work a time slice in turn, and a short queue ends its slice early.
 float claim_weight(std::int64_t queued, Duration launch_cost);
 
-// The part of the GPU's time that went to a claim while the others were made.
+// How likely a process that has work is the one in its time slice now, if it has finished no launch since the
+// last sample, against one that has. `age` is how long its oldest launch has been pending.
+float chance_without_progress(Duration age, Duration launch_cost);
+
+// The part of the GPU's time that went to a claim while the others were made. The driver's switches are
+// charged only if the share causes them itself.
 double part_of_gpu(const Claim& own, std::span<const Claim> others);
 
 class Meter {

@@ -168,20 +168,21 @@ std::optional<Time> Pacer::poll_running_since() {
 }
 
 // Returns whether the process is launching continually.
-bool Pacer::note_launches(const std::optional<Claim>& claim, double part) {
+bool Pacer::note_launches(double fullness) {
   std::int64_t launches = 0;
   for (const Lane* lane = lanes_; lane != nullptr; lane = lane->next) launches += lane->launches();
   const bool has_launched = std::exchange(launches_at_last_sample_, launches) != launches;
   samples_with_launches_ = has_launched ? std::min(samples_with_launches_ + 1, 2) : 0;
   const bool is_launching = samples_with_launches_ == 2;
-  // Beside another process, work is pending while it waits, so only its amount tells.
-  if (claim || is_launching) meter_.add_fullness(!claim ? 0 : part < 1 ? claim->weight : 1);
+  if (fullness > 0 || is_launching) meter_.add_fullness(fullness);
   return is_launching;
 }
 
 void Pacer::sample() {
   Meter::Sample sample{};
   sample.began = Clock::now();
+  // After a sleep the first query is slow, and a short kernel would always be over before it was answered.
+  for (Lane* lane = lanes_; lane != nullptr; lane = lane->next) lane->poll();
   sample.running_since = poll_running_since();
   sample.finished = tally_.finished;
   const Time now = sample.ended = Clock::now();
@@ -190,13 +191,17 @@ void Pacer::sample() {
   std::optional<Claim> claim;
   // A queue that is kept short is refilled all through a time slice.
   const float weight = was_held_.exchange(false) ? 1 : claim_weight(tally_.queued(), launch_cost_);
-  if (sample.running_since) claim = {now, *sample.running_since, weight, true};
+  const bool has_progressed = std::exchange(finished_at_last_sample_, sample.finished) != sample.finished;
+  if (const std::optional<Time> began = sample.running_since)
+    claim = {now, *began, weight * (has_progressed ? 1 : chance_without_progress(now - *began, launch_cost_)),
+             true};
   const Time since = meter_.interval_start();
   const Duration interval = std::clamp<Duration>(now - since, 0ms, 10ms);
   const double part = contest_.look(claim, now);
   const Duration busy = meter_.add(sample, part);
   launch_cost_ = meter_.launch_cost();
-  const bool has_work = note_launches(claim, part) || claim;
+  // Beside another process, work is pending while it waits, so only its amount tells.
+  const bool has_work = note_launches(!claim ? 0 : part < 1 ? weight : 1) || claim;
 
   // The video engines run beside the others, so their use counts against the ceiling and takes no turn.
   const double video = video_.fraction(now);

@@ -61,7 +61,7 @@ class Pacer {
   Seat& tightest_seat(Time now);
   std::int64_t room_at(Time now, const Turn& turn);
   bool follow_policies();
-  bool note_launches(const std::optional<Claim>& claim, double part);
+  bool note_launches(double fullness);
   std::optional<Time> poll_running_since();
 
   CUdevice device_;
@@ -85,6 +85,7 @@ class Pacer {
   VideoUse video_;
   bool uses_video_ = false;
   std::int64_t launches_at_last_sample_ = 0;
+  std::int64_t finished_at_last_sample_ = 0;
   int samples_with_launches_ = 0;  // in a row
 };
 

@@ -15,6 +15,7 @@ namespace {
 // figure.
 constexpr Duration kMeanInterval = 500us;
 constexpr Duration kMeanIntervalUnconstrained = 1ms;
+constexpr double kSpread = 0.75;  // of the mean, either way
 
 // Waking takes some microseconds more.
 constexpr Duration kMarkAllBeforeSample = 5us;
@@ -27,6 +28,7 @@ constinit std::atomic<Sampler*> started{};
 
 void Sampler::start() {
   if (owner_ != 0) return;
+  woken_at_ = Clock::now();
   random_ = static_cast<std::uint64_t>(Clock::now().time_since_epoch().count());
   const auto body = [](void* self) -> void* {
     static_cast<Sampler*>(self)->run();
@@ -47,23 +49,40 @@ void Sampler::stop_at_exit() {
 }
 
 void Sampler::wake_now() {
+  woken_at_ = Clock::now();
   if (asleep_.exchange(0) != 0) wake_sleepers(asleep_);
+}
+
+// From 0 to 1.
+double Sampler::next_random() {
+  random_ = random_ * 6364136223846793005 + 1442695040888963407;
+  return static_cast<double>(random_ >> 40) / (1 << 24);
+}
+
+Duration Sampler::mean_interval() const {
+  Duration mean = kMeanIntervalUnconstrained;
+  for_each_pacer([&](const Pacer& pacer) { mean = pacer.is_constrained() ? kMeanInterval : mean; });
+  return mean;
 }
 
 // Random, so that samples cannot fall into step with a periodic program.
 Duration Sampler::next_interval() {
-  Duration mean = kMeanIntervalUnconstrained;
-  for_each_pacer([&](const Pacer& pacer) { mean = pacer.is_constrained() ? kMeanInterval : mean; });
-  random_ = random_ * 6364136223846793005 + 1442695040888963407;
-  return scaled(mean, 0.25 + 1.5 * static_cast<double>(random_ >> 40) / (1 << 24));
+  return scaled(mean_interval(), 1 - kSpread + 2 * kSpread * next_random());
+}
+
+// A given moment is the likelier to fall in an interval the longer that is.
+Duration Sampler::interval_in_progress() {
+  Duration interval = next_interval();
+  while (interval < scaled(mean_interval(), (1 + kSpread) * next_random())) interval = next_interval();
+  return interval;
 }
 
 void Sampler::sample_until_idle() {
-  // As if it had been sampling all along, so that the first interval is charged like any other.
-  Duration interval = next_interval();
-  const Duration already_past = std::min(interval, next_interval()) / 2;
-  for_each_pacer([&](Pacer& pacer) { pacer.start_sampling(Clock::now() - already_past); });
-  interval -= already_past;
+  // As if it had been sampling all along, so that work after a rest is charged like any other.
+  Duration interval = interval_in_progress();
+  const Time start = woken_at_.load() - scaled(interval, next_random());
+  for_each_pacer([&](Pacer& pacer) { pacer.start_sampling(start); });
+  interval -= Clock::now() - start;
 
   std::int64_t submitted = 0;
   for (Time last_work = Clock::now(); Clock::now() - last_work < kSleepAfterIdle;
@@ -90,7 +109,7 @@ void Sampler::sleep_until_work() {
     pacer.stop_sampling();
     has_work = has_work || pacer.has_work();
   });
-  if (has_work || exiting_) asleep_ = 0;
+  if (has_work || exiting_) wake_now();
   sleep_while(asleep_, 1);
 }
 
@@ -104,6 +123,7 @@ void Sampler::run() {
       sleep_until_work();
     } catch (const std::exception& error) {
       complain(error.what());
+      woken_at_ = Clock::now();
     }
   }
   stopped_ = true;

@@ -32,7 +32,10 @@ class Sampler {
   void run();
   void sample_until_idle();
   void sleep_until_work();
+  double next_random();
+  Duration mean_interval() const;
   Duration next_interval();
+  Duration interval_in_progress();
 
   template <class Visit>
   void for_each_pacer(const Visit& visit) const {
@@ -44,6 +47,7 @@ class Sampler {
   const Pacers& pacers_;
   pid_t owner_ = 0;
   std::atomic<std::uint32_t> asleep_{};
+  std::atomic<Time> woken_at_{};
   std::atomic<bool> exiting_{};
   std::atomic<bool> stopped_{};
   std::uint64_t random_ = 0;

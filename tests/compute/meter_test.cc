@@ -49,10 +49,23 @@ TEST(Meter, LearnsTheCostOfALaunch) {
   EXPECT_NEAR(meter.launch_cost() / 1us, 50, 5);
 }
 
-TEST(Claims, TwoFullQueuesSplitTheTime) { EXPECT_DOUBLE_EQ(part_beside({kStart, kStart - 1ms, 1}), 0.5); }
+TEST(Claims, TwoFullQueuesSplitTheTimeAndAShareIsChargedOnlyItsOwnSwitches) {
+  EXPECT_DOUBLE_EQ(part_beside({kStart, kStart - 1ms, 1, true}), 0.5);
+  EXPECT_DOUBLE_EQ(part_beside({kStart, kStart - 1ms, 1, false}), 0.455);
+}
+
+TEST(Claims, TheProcessWhoseLaunchesFinishIsChargedAndNotTheOneThatWaitsForItsSlice) {
+  EXPECT_GT(part_beside({kStart, kStart - 1ms, chance_without_progress(1ms, 1500us), true}), 0.95);
+}
+
+TEST(Claims, WhileNoLaunchFinishesTheProcessWithLongKernelsIsCharged) {
+  const Claim with_long{kStart, kStart - 1ms, chance_without_progress(1ms, 1500us), true};
+  const Claim with_short{kStart, kStart - 1ms, chance_without_progress(1ms, 20us), true};
+  EXPECT_GT(part_of_gpu(with_long, std::vector{with_short}), 0.9);
+}
 
 TEST(Claims, ANeighbourWithOneTinyKernelTakesLittleOfTheCharge) {
-  EXPECT_GT(part_beside({kStart, kStart - 1ms, claim_weight(1, 20us)}), 0.98);
+  EXPECT_GT(part_beside({kStart, kStart - 1ms, claim_weight(1, 20us)}), 0.9);
 }
 
 TEST(Claims, StaleStuckOrGarbledClaimsDoNotLiftTheCeiling) {
@@ -61,7 +74,7 @@ TEST(Claims, StaleStuckOrGarbledClaimsDoNotLiftTheCeiling) {
   EXPECT_EQ(part_beside({kStart + 1h, kStart + 1h, 1}), 1);
   EXPECT_EQ(part_beside({kStart, Time::min(), 1}), 1);
   EXPECT_EQ(part_beside({kStart, kStart, std::numeric_limits<float>::quiet_NaN()}), 1);
-  EXPECT_EQ(part_beside({kStart, kStart, 1e30F}), 0.5);
+  EXPECT_EQ(part_beside({kStart, kStart, 1e30F, true}), 0.5);
 }
 
 TEST(Load, SettlesAtTheBusyFractionAndFadesAfterwards) {
