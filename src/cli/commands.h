@@ -36,7 +36,7 @@ void create_share(const std::string& share, const LimitFlags& flags, const std::
 void remove_share(const std::string& share);
 
 void list_shares(bool as_json, bool simulate);
-[[noreturn]] void print_metrics(bool simulate);
+void print_metrics(bool simulate);
 [[noreturn]] void serve_metrics(const std::string& address, bool simulate);
 
 void demo(bool simulate);

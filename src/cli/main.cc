@@ -161,15 +161,20 @@ int run_program(std::vector<std::string> arguments) {
   return invocation.status;
 }
 
+int status_of_program(std::vector<std::string> arguments) try {
+  return run_program(std::move(arguments));
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "aliquot: %s\n", error.what());
+  const auto* cannot_run = dynamic_cast<const CannotRun*>(&error);
+  return cannot_run != nullptr ? cannot_run->status : kOwnErrorStatus;
+}
+
 }  // namespace
 }  // namespace aliquot
 
 int main(int count, char** words) {
-  try {
-    return aliquot::run_program({words + 1, words + count});
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "aliquot: %s\n", error.what());
-    const auto* cannot_run = dynamic_cast<const aliquot::CannotRun*>(&error);
-    return cannot_run != nullptr ? cannot_run->status : aliquot::kOwnErrorStatus;
-  }
+  const int status = aliquot::status_of_program({words + 1, words + count});
+  // No exit handlers: the driver's would wait for a thread that a failed GPU holds inside NVML.
+  std::fflush(nullptr);
+  std::_Exit(status);
 }

@@ -1,6 +1,4 @@
 // The command metrics, which prints Prometheus's text or serves it.
-//
-// Both end without exit handlers: the driver's would wait for a thread that a failed GPU holds inside NVML.
 
 #include <unistd.h>
 
@@ -15,10 +13,7 @@ namespace aliquot {
 
 void print_metrics(bool simulate) {
   choose_driver(simulate);
-  const std::string page = monitor::Exporter().scrape();
-  if (std::fwrite(page.data(), 1, page.size(), stdout) != page.size() || std::fflush(stdout) != 0)
-    throw_errno("cannot write the metrics");
-  _exit(0);
+  print(monitor::Exporter().scrape());
 }
 
 void serve_metrics(const std::string& address, bool simulate) {

@@ -68,7 +68,7 @@ std::optional<ShareName> ShareName::of_folder(const std::filesystem::path& folde
   const std::string user = folder.parent_path().filename();
   const std::optional<unsigned> uid =
       user.starts_with(kUserPrefix) ? as_uid(user.substr(kUserPrefix.size())) : std::nullopt;
-  if (!uid) return std::nullopt;
+  if (!uid || user != user_folder_name(*uid)) return std::nullopt;
   return ShareName{*uid, folder.filename()};
 }
 

@@ -1,5 +1,6 @@
 #include "monitor/survey.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 
 #include <set>
@@ -15,7 +16,10 @@ namespace aliquot::monitor {
 namespace {
 
 std::int64_t creation_time(const std::string& folder) {
-  struct stat lease {};
+  struct statx facts {};
+  if (statx(AT_FDCWD, folder.c_str(), 0, STATX_BTIME, &facts) == 0 && (facts.stx_mask & STATX_BTIME) != 0)
+    return facts.stx_btime.tv_sec;
+  struct stat lease {};  // It is written once, unless it is lost.
   return lstat((folder + "/lease").c_str(), &lease) == 0 ? lease.st_mtim.tv_sec : 0;
 }
 

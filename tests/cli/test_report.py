@@ -1,0 +1,149 @@
+"""`run --report` says what a job used, and otherwise stays out of its way."""
+
+import os
+import pty
+import re
+import signal
+import subprocess
+import time
+
+import pytest
+from support import GIB, Cuda, code_of
+from support.command import output, run
+from support.metrics import create, work
+from support.worker import eventually
+
+
+def use(gib=1, milliseconds=0, devices=(0,)):
+    cuda = Cuda.start()
+    codes = []
+    for device in devices:
+        cuda.use(device)
+        codes.append(code_of(lambda device=device: cuda.free(cuda.alloc((gib + device) * GIB))))
+        work(cuda, milliseconds)
+    return codes
+
+
+def work_a_fifth_of_the_time():
+    cuda = Cuda.start()
+    busy = cuda.function()
+    for _ in range(60):
+        cuda.launch(busy, 2000)
+        cuda.cuCtxSynchronize()
+        time.sleep(0.008)
+
+
+@pytest.fixture
+def report(jobs, share):
+    def report_of(flags, function, *arguments):
+        job = jobs.start(function, *arguments, prefix=share("--report", *flags))
+        job.result()
+        assert job.stdout == ""
+        return job.stderr
+
+    return report_of
+
+
+def advice(text):
+    return re.search("would have fitted in: (.*)", text)[1].split()
+
+
+def seconds(label, text):
+    return float(re.search(rf"{label} +([\d.]+)s", text)[1])
+
+
+def test_the_job_fits_in_the_quotas_that_are_named_for_each_gpu(report, jobs, share):
+    text = report([], use, 1, 0, [0, 1])
+    assert re.findall("peak memory +(.*)", text) == ["1.5 GiB", "2.5 GiB"]
+    assert advice(text)[:4] == ["--memory", "0=1664MiB", "--memory", "1=2752MiB"]
+    assert jobs.run(use, 1, 0, [0, 1], prefix=share(*advice(text))) == [0, 0]
+
+
+@pytest.mark.measures_time
+def test_the_ceiling_that_is_named_does_not_slow_the_job(report):
+    text = report([], work_a_fifth_of_the_time)
+    assert seconds("GPU time", text) == pytest.approx(0.12, abs=0.03)
+    assert 20 <= int(advice(text)[3]) <= 40
+    assert seconds("throttled", report(advice(text), work_a_fifth_of_the_time)) < 0.03
+
+
+@pytest.mark.measures_time
+def test_a_ceiling_that_held_the_job_back_is_not_named_as_fitting(report):
+    text = report(["--compute", 25], use, 1, 150)
+    assert seconds("throttled", text) == pytest.approx(0.38, abs=0.1)
+    assert "by the ceiling" in text and "wanted more GPU time" in text
+    assert "--compute" not in advice(text)
+
+
+def test_a_quota_that_refused_the_job_is_not_named_as_fitting(report):
+    text = report(["--memory", "1GiB"], use, 2)
+    assert "518 MiB, of a quota of 1 GiB; 1 allocation refused" in text and "wanted more memory" in text
+    assert "--memory" not in advice(text)
+
+
+def test_what_a_kept_share_did_before_the_job_is_left_out_or_owned_up_to(report, aliquot):
+    create(aliquot, "team", "--memory", "2GiB")
+    assert "refused" in report(["--name", "team"], use, 4, 100)
+    text = report(["--name", "team"], use, 1)
+    assert "refused" not in text and seconds("GPU time", text) == 0
+    assert "joined a share" in text
+
+
+@pytest.mark.parametrize(
+    ("script", "status"), [("exit 0", 0), ("exit 7", 7), ("kill -SEGV $$", -signal.SIGSEGV)]
+)
+def test_it_ends_as_the_job_did(share, script, status):
+    ended = run(*share("--report"), "sh", "-c", f"ulimit -c 0; cat; {script}", input="through")
+    assert (ended.returncode, ended.stdout) == (status, "through")
+    assert re.fullmatch(r"aliquot: the job ran for [\d.]+s, and used no GPU\n", ended.stderr)
+
+
+def test_a_job_that_cannot_start_has_no_report(share, tmp_path):
+    (tmp_path / "script").write_text("#!/missing/interpreter\n")
+    (tmp_path / "script").chmod(0o755)
+    ended = run(*share("--report"), tmp_path / "script")
+    assert ended.returncode == 127 and "ran for" not in ended.stderr
+
+
+def test_a_lost_state_costs_the_report_and_not_the_status(share):
+    ended = run(*share("--report"), "sh", "-c", 'rm "$ALIQUOT_SHARE/state"; exit 3')
+    assert (ended.returncode, "there is no report" in ended.stderr) == (3, True)
+
+
+def test_the_job_inherits_the_same_signal_settings_as_without_it(share):
+    def ignore_some():
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+
+    job = ["grep", "^Sig[BI]", "/proc/self/status"]
+    ended = run(*share("--report"), *job, preexec_fn=ignore_some)
+    assert (ended.returncode, ended.stdout) == (0, output(*share(), *job, preexec_fn=ignore_some))
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGKILL])
+def test_a_signal_reaches_the_job(share, number):
+    words = [*share("--report"), "sh", "-c", "echo; exec sleep 50"]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as job:
+        job.stdout.readline()
+        job.send_signal(number)
+        stderr = job.communicate(timeout=10)[1]
+    assert (job.returncode, "ran for" in stderr) == (-number, number != signal.SIGKILL)
+
+
+def test_ctrl_c_at_the_terminal_reaches_the_job_once(share, tmp_path):
+    log = tmp_path / "log"
+    script = f"trap 'echo interrupt >>{log}' INT; trap 'exit 0' TERM; : >{log}; while :; do sleep 0.02; done"
+    pid, terminal = pty.fork()
+    if pid == 0:
+        os.execv(share()[0], [*share("--report"), "sh", "-c", script])
+    try:
+        assert eventually(log.exists)
+        os.write(terminal, b"\x03")
+        assert eventually(log.read_text)
+        time.sleep(0.1)
+    finally:
+        os.kill(pid, signal.SIGTERM)
+        status = os.waitpid(pid, 0)[1]
+        os.close(terminal)
+    assert (status, log.read_text()) == (0, "interrupt\n")

@@ -1,0 +1,73 @@
+#include "share/tallies.h"
+
+#include <gtest/gtest.h>
+
+#include <cstring>
+#include <memory>
+
+namespace aliquot {
+namespace {
+
+constexpr Time kBegin{1000s + 70ms};
+
+std::unique_ptr<layout::Account> empty_account() { return std::make_unique<layout::Account>(); }
+
+TEST(Tallies, RecentUseIsThatOfTheLastSecondAtEveryMoment) {
+  const auto account = empty_account();
+  for (Time now = kBegin + 10ms; now <= kBegin + 3s; now += 10ms) {
+    count_gpu_time(*account, 3ms, now);
+    const double seconds = std::chrono::duration<double>(now - kBegin).count();
+    ASSERT_NEAR(tallies_in(*account, now).busy_percent, 30 * std::min(seconds, 1.0),
+                seconds < 1.25 ? 2 : 0.4);
+  }
+  EXPECT_NEAR(tallies_in(*account, kBegin + 3500ms).busy_percent, 15, 0.4);
+  EXPECT_EQ(tallies_in(*account, kBegin + 4300ms).busy_percent, 0);
+  EXPECT_EQ(tallies_in(*account, kBegin + 1h).gpu_time, 900ms);
+  EXPECT_NEAR(tallies_in(*account, kBegin + 1h).busiest_percent, 30, 0.1);
+}
+
+TEST(Tallies, OneLongChargeFillsTheWindowAndNeverPasses100) {
+  const auto account = empty_account();
+  for (int process = 0; process < 8; ++process) count_gpu_time(*account, 5s, kBegin);
+  EXPECT_EQ(tallies_in(*account, kBegin).busy_percent, 100);
+  EXPECT_EQ(tallies_in(*account, kBegin).busiest_percent, 100);
+}
+
+TEST(Tallies, ThreadsThatWaitTogetherAreThrottledOnce) {
+  const auto account = empty_account();
+  count_throttled(*account, ThrottleCause::kCeiling, kBegin, kBegin + 10ms);
+  count_throttled(*account, ThrottleCause::kCeiling, kBegin + 2ms, kBegin + 8ms);
+  count_throttled(*account, ThrottleCause::kTurns, kBegin + 5ms, kBegin + 12ms);
+  const Tallies tallies = tallies_in(*account, kBegin + 12ms);
+  EXPECT_EQ(tallies.throttled_by, (std::array<Duration, 3>{10ms, 2ms, 0ms}));
+  EXPECT_EQ(tallies.recent_cause, ThrottleCause::kCeiling);
+}
+
+TEST(Tallies, ANewCauseTakesOverSoonHoweverLongTheOldOneLasted) {
+  const auto account = empty_account();
+  count_throttled(*account, ThrottleCause::kCeiling, kBegin, kBegin + 1h);
+  count_throttled(*account, ThrottleCause::kTurns, kBegin + 1h, kBegin + 1h + 200ms);
+  EXPECT_EQ(tallies_in(*account, kBegin + 1h + 200ms).recent_cause, ThrottleCause::kTurns);
+}
+
+TEST(Tallies, CountingGoesOnAfterARebootSetsTheClockBack) {
+  const auto account = empty_account();
+  count_throttled(*account, ThrottleCause::kPause, kBegin + 24h, kBegin + 24h + 1s);
+  count_throttled(*account, ThrottleCause::kPause, kBegin, kBegin + 100ms);
+  EXPECT_EQ(tallies_in(*account, kBegin + 100ms).throttled(), 1100ms);
+  EXPECT_NEAR(tallies_in(*account, kBegin + 100ms).throttled_percent, 10, 0.01);
+}
+
+TEST(Tallies, GarbageReadsAsFiguresInRange) {
+  for (const int byte : {0x7f, 0x80, 0xff}) {
+    const auto account = empty_account();
+    std::memset(static_cast<void*>(account.get()), byte, sizeof *account);
+    const Tallies tallies = tallies_in(*account, kBegin);
+    EXPECT_GE(
+        std::min({tallies.peak, tallies.refusals, tallies.throttled().count(), tallies.gpu_time.count()}), 0);
+    EXPECT_EQ(tallies.busy_percent, 0);
+  }
+}
+
+}  // namespace
+}  // namespace aliquot
