@@ -26,6 +26,11 @@ struct RunFlags {
   bool report = false;
 };
 
+struct TopFlags {
+  std::optional<std::string> interval;
+  std::optional<std::string> iterations;
+};
+
 [[noreturn]] void run_job(const RunFlags& flags, std::vector<std::string> words);
 
 void set_limits(const std::string& share, const LimitFlags& flags, bool simulate);
@@ -38,6 +43,7 @@ void remove_share(const std::string& share);
 void list_shares(bool as_json, bool simulate);
 void print_metrics(bool simulate);
 [[noreturn]] void serve_metrics(const std::string& address, bool simulate);
+void show_top(const TopFlags& flags, bool simulate);
 
 void demo(bool simulate);
 

@@ -14,6 +14,7 @@ namespace {
 // What the command line said. Each command reads the part that it declares.
 struct Invocation {
   RunFlags flags;
+  TopFlags top;
   std::string share;
   std::vector<std::string> users;
   std::vector<std::string> job;
@@ -78,6 +79,11 @@ void add_commands(CLI::App& program, Invocation& given) {
   add("ps", "List the shares on each GPU", [&] {
     list_shares(given.as_json, flags.simulate);
   }).add_flag("--json", given.as_json, "Print JSON");
+
+  CLI::App& top =
+      add("top", "Watch the shares, and change their limits", [&] { show_top(given.top, flags.simulate); });
+  add_single(top, "--interval", given.top.interval, "SECONDS", "Time between refreshes; 1 unless given");
+  add_single(top, "--iterations", given.top.iterations, "COUNT", "Exit after so many refreshes");
 
   CLI::App& set = add_for_share("set", "Change limits of a share; none clears one",
                                 [&] { set_limits(given.share, flags.limits, flags.simulate); });

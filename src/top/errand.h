@@ -1,0 +1,33 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace aliquot::top {
+
+// This program, run again with other arguments. So a change passes every check of `aliquot set`, what that
+// prints stays off the screen, and the screen goes on while it waits for a lock or the driver.
+// One that is still running at the end is left to finish.
+class Errand {
+ public:
+  explicit Errand(std::vector<std::string> arguments);
+  Errand(const Errand&) = delete;
+  Errand& operator=(const Errand&) = delete;
+  ~Errand();
+
+  // Can be read when there is news.
+  int descriptor() const { return output_; }
+  // Whether it succeeded, or nothing while it runs. Does not wait. Call it no more once it has answered.
+  std::optional<bool> outcome();
+  const std::string& said() const { return said_; }
+
+ private:
+  pid_t pid_ = 0;
+  int output_ = -1;
+  std::string said_;
+};
+
+}  // namespace aliquot::top
