@@ -9,6 +9,7 @@ import time
 import pytest
 
 from .launcher import require_modules, require_tool, script
+from .timing import Timeline
 
 pytestmark = pytest.mark.gpu
 
@@ -23,19 +24,24 @@ def uses(launcher, aliquot, workers):
 
 
 def shown_and_profiled(launcher, aliquot, workers):
-    """For each worker, its percent of the GPU in `ps` and by CUPTI, over the middle of one run."""
+    """For each worker, its percent of the GPU in `ps` and by CUPTI, while all of them run.
+
+    CUPTI's time for a kernel includes any slices that the driver gave to other processes meanwhile, so the
+    shares' times would add up to over 100%. The kernel time of a step is therefore taken from a run alone.
+    """
     for worker in workers:
-        worker.call("start_profile")
+        worker.wait_until_ready()
+    kernel_seconds = [worker.call("kernel_seconds_of_step") for worker in workers]
     for worker in workers:
-        worker.send("run", 4)
-    readings = []
-    for pause in (2, 1):
-        time.sleep(pause)
+        worker.send("run", 2.7)
+    time.sleep(0.5)
+    begin, readings = time.monotonic(), []
+    for _ in range(2):
+        time.sleep(1)
         readings.append([use["compute_used_percent"] for use in uses(launcher, aliquot, workers)])
-    for worker in workers:
-        worker.receive()
-    shown = map(statistics.mean, zip(*readings, strict=True))
-    return list(zip(shown, [worker.call("percent_busy") for worker in workers], strict=True))
+    rates = [Timeline(worker.receive()).rate(begin, begin + 2) for worker in workers]
+    profiled = [100 * rate * seconds for rate, seconds in zip(rates, kernel_seconds, strict=True)]
+    return list(zip(map(statistics.mean, zip(*readings, strict=True)), profiled, strict=True))
 
 
 def start(launcher, load, *flags):
@@ -76,7 +82,7 @@ def test_a_launch_bound_share_shows_roughly_what_cupti_measures(launcher, aliquo
     for load, worker in workers.items():
         [(shown, profiled)] = shown_and_profiled(launcher, aliquot, [worker])
         figure(f"ps {load}", f"{shown:.1f}%, CUPTI {profiled:.1f}%")
-        assert shown == pytest.approx(profiled, abs=15)
+        assert shown == pytest.approx(profiled, abs=8)
 
 
 def test_a_pytorch_job_fits_in_the_limits_that_its_report_names(launcher, aliquot, figure):

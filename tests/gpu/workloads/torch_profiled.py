@@ -1,4 +1,4 @@
-"""PyTorch loads that can say, from CUPTI's kernel times, how busy they kept the GPU."""
+"""PyTorch loads that can say, from CUPTI's kernel times, how long a step keeps the GPU busy."""
 
 import sys
 
@@ -40,28 +40,22 @@ def tiny_kernels():
 class Profiled(Load):
     def __init__(self):
         self.submit = globals()[sys.argv[1]]()
-        self.profile = None
         self.step()
 
     def step(self):
         self.submit()
         torch.cuda.synchronize()
 
-    def start_profile(self):
-        self.profile = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA])
-        self.profile.start()
-
-    def percent_busy(self):
-        """Of the middle half of the profile. Kernels that overlap count once."""
-        self.profile.stop()
-        events = [e for e in self.profile.profiler.kineto_results.events() if e.device_type().name == "CUDA"]
-        spans = sorted((event.start_ns(), event.end_ns()) for event in events)
-        quarter = (spans[-1][1] - spans[0][0]) / 4
-        counted_to, last, busy = spans[0][0] + quarter, spans[-1][1] - quarter, 0
-        for start, end in spans:
-            busy += max(min(end, last) - max(start, counted_to), 0)
+    def kernel_seconds_of_step(self):
+        """Kernels that overlap count once."""
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+            steps = len(self.run(0.4)) - 1
+        events = [e for e in profile.profiler.kineto_results.events() if e.device_type().name == "CUDA"]
+        counted_to, busy = 0, 0
+        for start, end in sorted((event.start_ns(), event.end_ns()) for event in events):
+            busy += max(end - max(start, counted_to), 0)
             counted_to = max(counted_to, end)
-        return 100 * busy / (2 * quarter)
+        return busy / 1e9 / steps
 
 
 if __name__ == "__main__":
