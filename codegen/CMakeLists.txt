@@ -8,6 +8,7 @@ set(codegen ${Python3_EXECUTABLE} -B -m codegen --compiler ${CMAKE_CXX_COMPILER}
 
 set(nvml_outputs ${generated}/nvml_refusals.h)
 foreach(api cuda nvml)
+  list(APPEND ${api}_outputs ${generated}/${api}_known.h)
   list(APPEND ${api}_outputs ${generated}/${api}_functions.h ${generated}/${api}_hooks.cc
        ${generated}/${api}_stubs.S ${generated}/${api}_exports.map)
   add_custom_command(

@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from codegen import api, emit
+from codegen import api, emit, known
 
 
 def main() -> None:
@@ -29,6 +29,7 @@ def main() -> None:
     arguments.output.mkdir(parents=True, exist_ok=True)
     for name, text in emit.sources(loaded).items():
         (arguments.output / name).write_text(text)
+    (arguments.output / f"{loaded.key}_known.h").write_text(known.header(loaded))
 
 
 if __name__ == "__main__":

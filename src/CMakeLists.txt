@@ -22,7 +22,8 @@ add_layer(compute USES driver share)
 add_layer(host USES driver elf share)
 add_layer(monitor USES host)
 add_layer(top USES monitor)
-add_layer(cli USES top EXCEPT ${CMAKE_CURRENT_SOURCE_DIR}/cli/main.cc)
+add_layer(doctor USES monitor)
+add_layer(cli USES doctor top EXCEPT ${CMAKE_CURRENT_SOURCE_DIR}/cli/main.cc)
 
 target_link_libraries(aliquot_driver PUBLIC nvidia_headers)
 add_dependencies(aliquot_driver driver_layer)
@@ -46,5 +47,25 @@ target_compile_definitions(aliquot PRIVATE ALIQUOT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(aliquot PRIVATE aliquot_cli)
 target_link_options(aliquot PRIVATE -static-libstdc++ -static-libgcc LINKER:--gc-sections)
 set_target_properties(aliquot PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${ALIQUOT_BIN_DIR})
+
+# The program writes its own manual page and completions, so a cross build has none.
+function(add_printed_file path)
+  set(file ${PROJECT_BINARY_DIR}/share/${path})
+  cmake_path(GET file PARENT_PATH folder)
+  add_custom_command(OUTPUT ${file} DEPENDS aliquot
+    COMMAND ${CMAKE_COMMAND} -E make_directory ${folder}
+    COMMAND aliquot ${ARGN} > ${file}.new
+    COMMAND ${CMAKE_COMMAND} -E rename ${file}.new ${file}
+    VERBATIM)
+  set(printed_files ${printed_files} ${file} PARENT_SCOPE)
+endfunction()
+
+if(NOT CMAKE_CROSSCOMPILING)
+  add_printed_file(man/man1/aliquot.1 manual-page)
+  add_printed_file(bash-completion/completions/aliquot completions bash)
+  add_printed_file(zsh/site-functions/_aliquot completions zsh)
+  add_printed_file(fish/vendor_completions.d/aliquot.fish completions fish)
+  add_custom_target(manual_and_completions ALL DEPENDS ${printed_files})
+endif()
 
 add_subdirectory(shim)

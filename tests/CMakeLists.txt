@@ -12,5 +12,8 @@ set_source_files_properties(compute/turns_test.cc PROPERTIES COMPILE_OPTIONS -O1
 target_link_libraries(unit_tests PRIVATE aliquot_cli aliquot_compute aliquot_memory GTest::gmock GTest::gtest_main)
 add_dependencies(unit_tests classification elf_fixtures)
 
+add_executable(sample_completions cli/sample_completions.cc)
+target_link_libraries(sample_completions PRIVATE aliquot_cli)
+
 include(GoogleTest)
 gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST)

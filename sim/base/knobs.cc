@@ -42,6 +42,7 @@ const Knobs& knobs() {
       .mig = number("ALIQUOT_SIM_MIG") != 0,
       .reentrant_init = number("ALIQUOT_SIM_REENTRANT_INIT") != 0,
       .gpu_faults = number("ALIQUOT_SIM_GPU_FAULTS") != 0,
+      .private_allocator = number("ALIQUOT_SIM_PRIVATE_ALLOCATOR") != 0,
   };
   return values;
 }

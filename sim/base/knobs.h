@@ -25,6 +25,7 @@ struct Knobs {
   bool mig;
   bool reentrant_init;
   bool gpu_faults;
+  bool private_allocator;
 };
 
 const Knobs& knobs();

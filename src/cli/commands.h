@@ -47,4 +47,15 @@ void show_top(const TopFlags& flags, bool simulate);
 
 void demo(bool simulate);
 
+struct DoctorFlags {
+  std::optional<std::string> gpus;
+  std::optional<std::string> timeout;
+};
+
+// Returns the exit status.
+int run_doctor(const DoctorFlags& flags, bool simulate);
+
+// Those that the caller could name, one in each line.
+void print_share_names();
+
 }  // namespace aliquot

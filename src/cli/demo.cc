@@ -5,9 +5,9 @@
 
 #include "base/environment.h"
 #include "base/text.h"
-#include "cli/child.h"
 #include "cli/commands.h"
 #include "host/cards.h"
+#include "host/child.h"
 #include "host/installation.h"
 #include "host/messages.h"
 #include "share/quantity.h"

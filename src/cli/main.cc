@@ -4,8 +4,12 @@
 #include <span>
 
 #include "cli/commands.h"
+#include "cli/completions.h"
 #include "cli/demo_job.h"
 #include "cli/job.h"
+#include "cli/manual_page.h"
+#include "cli/outline_of_parser.h"
+#include "doctor/probe.h"
 #include "host/messages.h"
 
 namespace aliquot {
@@ -20,6 +24,8 @@ struct Invocation {
   std::vector<std::string> job;
   bool as_json = false;
   std::optional<std::string> listen;
+  DoctorFlags doctor;
+  std::string shell;
   int status = 0;
 };
 
@@ -47,6 +53,8 @@ void add_limit_flags(CLI::App& command, LimitFlags& flags) {
   add_single(command, "--gpus", flags.gpus, "LIST",
              "nvidia-smi's indexes, UUIDs, or auto for the GPU with most room");
 }
+
+bool takes_job(const CLI::App& command) { return command.get_option_no_throw("--bind-cpus") != nullptr; }
 
 void add_commands(CLI::App& program, Invocation& given) {
   RunFlags& flags = given.flags;
@@ -104,6 +112,23 @@ void add_commands(CLI::App& program, Invocation& given) {
   add_single(metrics, "--listen", given.listen, "[HOST:]PORT",
              "Serve /metrics and /healthz; on loopback unless a host is given");
 
+  CLI::App& checks = add("doctor", "Check the installation and the driver, and try whether limits hold",
+                         [&] { given.status = run_doctor(given.doctor, flags.simulate); });
+  add_single(checks, "--gpus", given.doctor.gpus, "LIST", "Try limits only on these, by index or UUID");
+  add_single(checks, "--timeout", given.doctor.timeout, "SECONDS",
+             "How long to wait for the driver at each step; 20 by default");
+  program.add_subcommand("doctor-probe")->group("")->callback(doctor::run_probe);
+
+  add("completions", "Print the script that completes commands in a shell",
+      [&] { print_completions(outline_of(program, takes_job), given.shell); })
+      .add_option("SHELL", given.shell, "The shell that is to read the script")
+      ->type_name("bash|zsh|fish")
+      ->required();
+  program.add_subcommand("share-names")->group("")->callback(print_share_names);
+  program.add_subcommand("manual-page")->group("")->callback([&] {
+    print_manual_page(outline_of(program, takes_job), ALIQUOT_VERSION);
+  });
+
   add("demo", "Show two jobs under quotas, ceilings and a guarantee", [&] { demo(flags.simulate); });
   program.add_subcommand("demo-job")->group("")->callback(run_demo_job);
 }
@@ -113,8 +138,6 @@ void check_not_empty(const std::string& word) {
   if (word.starts_with('-') && word.ends_with('='))
     refuse("{}: the value is empty", word.substr(0, word.find('=')));
 }
-
-bool takes_job(const CLI::App& command) { return command.get_option_no_throw("--bind-cpus") != nullptr; }
 
 // Moves the job's words out of the arguments. They must reach it untouched, and CLI11 would interpret some.
 std::vector<std::string> take_job(const CLI::App& program, std::vector<std::string>& arguments) {

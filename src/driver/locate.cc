@@ -36,16 +36,6 @@ std::string read_start(const std::string& path, size_t most) {
   return File::try_open(path, O_RDONLY).read_up_to(most);
 }
 
-// Aliquot's libraries carry the driver's names, so they are told apart by a note in their first page.
-bool is_driver(const std::string& path) {
-  const std::string start = read_start(path, 4096);
-  Elf64_Ehdr header{};
-  if (start.size() < sizeof header) return false;
-  std::memcpy(&header, start.data(), sizeof header);
-  return start.starts_with(ELFMAG) && header.e_ident[EI_CLASS] == ELFCLASS64 &&
-         header.e_machine == kMachine && start.find("Aliquot shim") == std::string::npos;
-}
-
 // Where Aliquot has taken the place of libcuda.so.1, the driver lies beside it as libcuda.so.580.65.06.
 // Of several, only the kernel module's version works.
 std::optional<std::string> versioned_beside(const std::string& path) {
@@ -73,6 +63,16 @@ std::vector<std::string> candidates(const std::string& soname) {
 }
 
 }  // namespace
+
+// Aliquot's libraries carry the driver's names, so they are told apart by a note in their first page.
+bool is_driver(const std::string& path) {
+  const std::string start = read_start(path, 4096);
+  Elf64_Ehdr header{};
+  if (start.size() < sizeof header) return false;
+  std::memcpy(&header, start.data(), sizeof header);
+  return start.starts_with(ELFMAG) && header.e_ident[EI_CLASS] == ELFCLASS64 &&
+         header.e_machine == kMachine && start.find("Aliquot shim") == std::string::npos;
+}
 
 void use_folder(const std::string& folder) {
   chosen_folder.get([&] { return std::make_unique<std::string>(folder); });

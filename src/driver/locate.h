@@ -10,6 +10,9 @@ namespace aliquot::driver {
 constexpr const char* kCudaSoname = "libcuda.so.1";
 constexpr const char* kNvmlSoname = "libnvidia-ml.so.1";
 
+// Whether the file is a library for this machine, and not one of Aliquot's.
+bool is_driver(const std::string& path);
+
 // Makes locate() look in this folder alone. Call it before the first driver call.
 void use_folder(const std::string& folder);
 

@@ -18,23 +18,6 @@ namespace {
 
 constexpr const char* kTrySimulator = "--simulate uses simulated GPUs";
 
-std::optional<Card> describe(unsigned index) {
-  Card card;
-  card.index = index;
-  if (real::nvmlDeviceGetHandleByIndex_v2(index, &card.handle) != NVML_SUCCESS) return std::nullopt;
-  const std::optional<std::string> uuid = driver::uuid_of(card.handle);
-  if (!uuid) return std::nullopt;
-  card.uuid = *uuid;
-  std::array<char, NVML_DEVICE_NAME_V2_BUFFER_SIZE> model{};
-  real::nvmlDeviceGetName(card.handle, model.data(), model.size());
-  card.model = model.data();
-  card.memory = driver::memory_of(card.handle);
-  unsigned mode = 0, pending = 0;
-  card.is_in_mig_mode = real::nvmlDeviceGetMigMode(card.handle, &mode, &pending) == NVML_SUCCESS &&
-                        mode == NVML_DEVICE_MIG_ENABLE;
-  return card;
-}
-
 bool starts_with_any_case(const std::string& text, const std::string& start) {
   return strncasecmp(text.c_str(), start.c_str(), start.size()) == 0;
 }
@@ -86,10 +69,27 @@ unsigned start_nvml() {
   return count;
 }
 
+std::optional<Card> describe_card(unsigned index) {
+  Card card;
+  card.index = index;
+  if (real::nvmlDeviceGetHandleByIndex_v2(index, &card.handle) != NVML_SUCCESS) return std::nullopt;
+  const std::optional<std::string> uuid = driver::uuid_of(card.handle);
+  if (!uuid) return std::nullopt;
+  card.uuid = *uuid;
+  std::array<char, NVML_DEVICE_NAME_V2_BUFFER_SIZE> model{};
+  real::nvmlDeviceGetName(card.handle, model.data(), model.size());
+  card.model = model.data();
+  card.memory = driver::memory_of(card.handle);
+  unsigned mode = 0, pending = 0;
+  card.is_in_mig_mode = real::nvmlDeviceGetMigMode(card.handle, &mode, &pending) == NVML_SUCCESS &&
+                        mode == NVML_DEVICE_MIG_ENABLE;
+  return card;
+}
+
 Machine::Machine() {
   const unsigned count = start_nvml();
   for (unsigned index = 0; index < count; ++index) {
-    if (std::optional<Card> card = describe(index)) cards_.push_back(std::move(*card));
+    if (std::optional<Card> card = describe_card(index)) cards_.push_back(std::move(*card));
   }
   if (cards_.empty()) refuse("the NVIDIA driver lists no usable GPU ({})", kTrySimulator);
 }

@@ -96,7 +96,7 @@ std::vector<GpuStatus> CardReader::finish() {
   std::vector<GpuStatus> statuses;
   for (Gpu& gpu : gpus_) {
     GpuStatus status = gpu.known;
-    status.problem = "the driver does not answer";
+    status.problem = kNoAnswer;
     if (gpu.answer.wait_until(gpu.deadline) == std::future_status::ready) status = gpu.answer.get();
     copy_identity(status, gpu.known);
     if (has_come(gpu.name)) copy_identity(gpu.name.get(), gpu.known);

@@ -6,6 +6,9 @@
 
 namespace aliquot::monitor {
 
+// The problem of a GPU whose thread has been left behind.
+constexpr const char* kNoAnswer = "the driver does not answer";
+
 // Asks NVML about every GPU at once. A GPU that has fallen off the bus can block a call for minutes, so each
 // is asked in a thread that is left behind if it takes too long.
 class CardReader {

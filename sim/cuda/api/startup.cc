@@ -37,6 +37,8 @@ void* own_export(const std::string& name) {
   return address;
 }
 
+CUresult allocate_privately(CUdeviceptr* address, std::size_t size) { return cuMemAlloc_v2(address, size); }
+
 // The n-th version of a function's type in cudaTypedefs.h is its export with the suffix _vn.
 CUdriverProcAddressQueryResult resolve(const char* symbol, void*& address, int version, cuuint64_t flags) {
   require(symbol != nullptr && flags <= CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM);
@@ -61,6 +63,8 @@ CUdriverProcAddressQueryResult resolve(const char* symbol, void*& address, int v
     if (address == nullptr) address = own_export(name + "_ptds");
   }
   if (address == nullptr) address = own_export(name);
+  if (knobs().private_allocator && name == "cuMemAlloc_v2")
+    address = reinterpret_cast<void*>(&allocate_privately);
   return address != nullptr ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
 }
 

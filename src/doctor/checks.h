@@ -1,0 +1,37 @@
+#pragma once
+
+// Each check prints its findings, and runs in a process of its own. It may throw: that is a failure too.
+
+#include <array>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "base/clock.h"
+
+namespace aliquot::doctor {
+
+void check_own_libraries();
+void check_state_folder();
+// Its two libraries, and their functions.
+void check_driver();
+// And the processes on them that are in no share.
+void check_gpus(Duration patience);
+// Whether the caller is in a share, and whether that is in force.
+void check_own_share(Duration patience);
+
+inline constexpr std::array kContainerVariables{"KUBERNETES_SERVICE_HOST", "container", "APPTAINER_CONTAINER",
+                                                "SINGULARITY_CONTAINER"};
+
+// What shows that this process is in a container, given the root of its files.
+std::optional<std::string> sign_of_container(const std::filesystem::path& root = "/");
+
+struct Gpu {
+  unsigned index = 0;
+  std::string uuid;
+};
+
+// Whether a quota and a ceiling hold.
+void try_limits(const Gpu& gpu, Duration patience);
+
+}  // namespace aliquot::doctor

@@ -1,0 +1,127 @@
+#include "host/child.h"
+
+#include <poll.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+
+#include "base/file.h"
+#include "host/messages.h"
+
+namespace aliquot {
+namespace {
+
+[[noreturn]] void run_and_exit(const std::function<void()>& function) {
+  int status = 0;
+  try {
+    function();
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "aliquot: %s\n", error.what());
+    status = kOwnErrorStatus;
+  }
+  std::fflush(stdout);
+  _exit(status);
+}
+
+bool becomes_readable(int descriptor, Time deadline) {
+  pollfd watched{.fd = descriptor, .events = POLLIN, .revents = 0};
+  while (true) {
+    const Duration left = std::clamp<Duration>(deadline - Clock::now(), 0s, 1h);
+    const int ready = poll(&watched, 1, static_cast<int>(left / 1ms) + 1);
+    if (ready > 0 || Clock::now() >= deadline) return ready > 0;
+  }
+}
+
+}  // namespace
+
+Child::Child(std::vector<std::string> words, Errors errors) {
+  std::vector<char*> arguments(words.size() + 1);
+  for (size_t index = 0; index < words.size(); ++index) arguments[index] = words[index].data();
+  start(
+      [&] {
+        execv(arguments[0], arguments.data());
+        throw_errno("cannot start " + words[0]);
+      },
+      errors);
+}
+
+Child::Child(const std::function<void()>& function, Errors errors) { start(function, errors); }
+
+void Child::start(const std::function<void()>& function, Errors errors) {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    throw_errno("cannot make a socket pair");
+  socket_ = ends[0];
+  // A file, where a pipe could fill up.
+  if (errors == Errors::kKept) errors_ = memfd_create("errors", MFD_CLOEXEC);
+  std::signal(SIGCHLD, SIG_DFL);  // If it were ignored, the status would be lost.
+  std::fflush(stdout);
+
+  const pid_t parent = getpid();
+  pid_ = fork();
+  if (pid_ == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != parent) _exit(kOwnErrorStatus);
+    close(socket_);
+    dup2(ends[1], STDIN_FILENO);
+    dup2(ends[1], STDOUT_FILENO);
+    if (errors_ >= 0) dup2(errors_, STDERR_FILENO);
+    run_and_exit(function);
+  }
+  close(ends[1]);
+  if (pid_ > 0) return;
+  close(socket_);
+  if (errors_ >= 0) close(errors_);
+  throw_errno("cannot start a process");
+}
+
+Child::~Child() {
+  if (!status_) kill(pid_, SIGKILL);
+  wait(Clock::now() + 2s);  // A process that is stuck in the kernel's driver does not die.
+  close(socket_);
+  if (errors_ >= 0) close(errors_);
+}
+
+bool Child::wait() { return wait(Time::max()) == 0; }
+
+std::optional<int> Child::wait(Time deadline) {
+  for (int status = 0; !status_ && Clock::now() < deadline; sleep_for(1ms)) {
+    if (waitpid(pid_, &status, WNOHANG) != 0) return status_ = status;
+  }
+  return status_;
+}
+
+void Child::write_line(const std::string& line) {
+  const std::string text = line + "\n";
+  send(socket_, text.data(), text.size(), MSG_NOSIGNAL);
+}
+
+std::string Child::read_line() {
+  std::optional<std::string> line = read_line(Time::max());
+  if (!line) refuse("a job ended early");
+  return std::move(*line);
+}
+
+std::optional<std::string> Child::read_line(Time deadline) {
+  std::string line;
+  for (char letter = 0; becomes_readable(socket_, deadline); line += letter) {
+    has_hung_up_ = read(socket_, &letter, 1) != 1;
+    if (has_hung_up_) break;
+    if (letter == '\n') return line;
+  }
+  return std::nullopt;
+}
+
+std::string Child::errors() const {
+  std::string text(4096, '\0');
+  text.resize(std::max<ssize_t>(pread(errors_, text.data(), text.size(), 0), 0));
+  return text;
+}
+
+}  // namespace aliquot
