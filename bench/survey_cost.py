@@ -16,10 +16,14 @@ import urllib.request
 from collections.abc import Callable
 
 SHARES, PROCESSES_EACH = 256, 4
+# The simulator holds 512 processes, so later shares get simulators of their own, which NVML does not list.
+SHARES_OF_A_SIMULATOR = 120
 
 # A forked child joins its share anew, and costs far less memory than a new interpreter.
 TENANTS = """
 import ctypes, os, sys
+os.environ["ALIQUOT_STATE_DIR"] += sys.argv[2]
+os.makedirs(os.environ["ALIQUOT_STATE_DIR"], exist_ok=True)
 all(os.fork() for _ in range(int(sys.argv[1]) - 1))
 cuda, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
 failed = cuda.cuInit(0) or cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), os.getpid() % 2)
@@ -32,6 +36,7 @@ def start_shares(aliquot: str, stack: contextlib.ExitStack) -> None:
     for number in range(SHARES):
         flags = ["--simulate", "--name", f"share{number}", "--memory", "256MiB", "--compute", "50"]
         command = [aliquot, "run", *flags, "--", sys.executable, "-S", "-c", TENANTS, str(PROCESSES_EACH)]
+        command.append("/.more" * (number // SHARES_OF_A_SIMULATOR))
         job = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
         assert job.stdout
         if job.stdout.read(PROCESSES_EACH) != b"." * PROCESSES_EACH:

@@ -78,7 +78,7 @@ void Job::prepare(const RunFlags& flags, const std::filesystem::path& built) {
 
   if (!contains(folders, share.folder.string())) folders.push_back(share.folder);
   enter_shares(folders, libraries);
-  if (uuids_of(cards) != uuids_of(visible))
+  if (uuids_of(cards) != uuids_of(visible) || !machine.has_all_cards())
     setenv("CUDA_VISIBLE_DEVICES", join(uuids_of(cards), ",").c_str(), 1);
   if (flags.bind_cpus) bind_cpus_to(cards);
   pass_on(share.lease);

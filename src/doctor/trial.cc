@@ -67,8 +67,6 @@ bool judge(const std::string& subject, const std::function<void()>& attempt) {
 
 void try_limits(const Gpu& gpu, Duration patience) {
   const auto subject = [&](const char* limit) { return fmt::format("GPU {} {}", gpu.index, limit); };
-  // `run` leaves CUDA's list alone if NVML knows no other GPU, yet CUDA may still list one that is lost.
-  setenv("CUDA_VISIBLE_DEVICES", gpu.uuid.c_str(), 1);
   judge(subject("limits"), [&] {
     // Before the probe starts, since making a context shows as work.
     const bool was_busy = is_busy(gpu, 0);

@@ -91,6 +91,7 @@ Machine::Machine() {
   for (unsigned index = 0; index < count; ++index) {
     if (std::optional<Card> card = describe_card(index)) cards_.push_back(std::move(*card));
   }
+  has_all_cards_ = cards_.size() == count;
   if (cards_.empty()) refuse("the NVIDIA driver lists no usable GPU ({})", kTrySimulator);
 }
 
@@ -103,8 +104,8 @@ Cards Machine::visible_cards() const {
   // CUDA numbers unlike GPUs fastest first, and only it knows that order. Starting it is slow.
   const bool are_alike = std::ranges::all_of(
       cards_, [&](const Card& card) { return card.model == cards_.front().model && !card.is_in_mig_mode; });
-  const bool is_numbered_alike = cards_.back().index + 1 == cards_.size() &&
-                                 (are_alike || variable("CUDA_DEVICE_ORDER") == "PCI_BUS_ID");
+  const bool is_numbered_alike =
+      has_all_cards_ && (are_alike || variable("CUDA_DEVICE_ORDER") == "PCI_BUS_ID");
   Cards visible;
   for (const std::string& name : split(list, ", ")) {
     if (!is_numbered_alike && !name.starts_with("GPU-")) return visible_to_cuda(cards_);

@@ -39,11 +39,15 @@ class Machine {
 
   const Cards& cards() const { return cards_; }
 
+  // False if a GPU does not answer NVML. CUDA may still offer it.
+  bool has_all_cards() const { return has_all_cards_; }
+
   // Those that CUDA_VISIBLE_DEVICES leaves to the caller, in its order.
   Cards visible_cards() const;
 
  private:
   Cards cards_;
+  bool has_all_cards_ = true;
 };
 
 // By index, UUID or the start of a UUID. Throws if that is not exactly one of them.

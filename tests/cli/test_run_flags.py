@@ -234,3 +234,8 @@ def test_limits_after_the_command_are_refused_rather_than_lost(aliquot):
 def test_joining_with_one_gpus_value_says_nothing_of_the_others(share):
     owner = share("--name", "team", "--memory", "0=4GiB", "--memory", "1=8GiB")
     assert subprocess.run([*owner, *share("--name", "team", "--memory", "1=8GiB"), "true"]).returncode == 0
+
+
+def test_a_job_is_kept_off_a_gpu_that_nvml_has_lost_and_cuda_still_offers(jobs, share, sim):
+    with sim.fault("lost", 0):
+        assert jobs.run(totals, prefix=share("--memory", "1GiB"), env=knobs(gpu_faults=1)) == [[1, GIB]]
