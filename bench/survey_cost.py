@@ -34,7 +34,7 @@ os.read(0, 1)
 
 def start_shares(aliquot: str, stack: contextlib.ExitStack) -> None:
     for number in range(SHARES):
-        flags = ["--simulate", "--name", f"share{number}", "--memory", "256MiB", "--compute", "50"]
+        flags = ["--simulate", "--name", f"share{number}", "--compute", "50"]
         command = [aliquot, "run", *flags, "--", sys.executable, "-S", "-c", TENANTS, str(PROCESSES_EACH)]
         command.append("/.more" * (number // SHARES_OF_A_SIMULATOR))
         job = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))

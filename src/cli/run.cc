@@ -11,12 +11,12 @@ void run_job(const RunFlags& flags, std::vector<std::string> words) {
   if (!flags.report) job.replace_this_process();
 
   const auto& [share, cards, has_joined] = job.placement();
-  const std::vector<monitor::JobUse> before = monitor::read_uses(share.folder, cards);
+  const auto before = monitor::JobRecord::read(share.folder, cards);
   const Ending ending = job.run_as_child();
   try {
-    std::vector<monitor::JobUse> uses = monitor::read_uses(share.folder, cards);
-    monitor::subtract(uses, before);
-    std::fputs(monitor::format_report(uses, read_policy(share.folder), ending.took, has_joined).c_str(),
+    auto record = monitor::JobRecord::read(share.folder, cards);
+    record.subtract(before);
+    std::fputs(monitor::format_report(record, read_policy(share.folder), ending.took, has_joined).c_str(),
                stderr);
   } catch (const std::runtime_error& error) {
     warn("there is no report: {}", error.what());

@@ -14,15 +14,23 @@
 namespace aliquot {
 namespace {
 
-// Those of job control are left out, so that this process stops and continues with its group.
 sigset_t awaited_signals() {
   sigset_t signals{};
-  sigemptyset(&signals);
-  for (const int each :
-       {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGABRT, SIGPIPE, SIGWINCH})
-    sigaddset(&signals, each);
-  for (int each = SIGRTMIN; each <= SIGRTMAX; ++each) sigaddset(&signals, each);
+  sigfillset(&signals);
+  // These stop the whole group, for its use of the terminal.
+  sigdelset(&signals, SIGTTIN);
+  sigdelset(&signals, SIGTTOU);
   return signals;
+}
+
+// Lets a blocked signal have its usual effect on this process.
+void obey(int signal) {
+  sigset_t only{};
+  sigemptyset(&only);
+  sigaddset(&only, signal);
+  std::raise(signal);
+  sigprocmask(SIG_UNBLOCK, &only, nullptr);
+  sigprocmask(SIG_BLOCK, &only, nullptr);
 }
 
 // A terminal signals the whole group, and so has reached the job already. But it tells only a session's
@@ -39,7 +47,9 @@ int wait_for(pid_t job, const sigset_t& signals, const Chore& chore) {
     const Duration wait = chore ? chore() : 1h;
     const timespec span{.tv_sec = wait / 1s, .tv_nsec = (wait % 1s).count()};
     siginfo_t signal{};
-    if (sigtimedwait(&signals, &signal, &span) > 0 && is_for_job(signal, job)) kill(job, signal.si_signo);
+    if (sigtimedwait(&signals, &signal, &span) < 0) continue;
+    if (is_for_job(signal, job)) kill(job, signal.si_signo);
+    if (signal.si_signo == SIGTSTP) obey(SIGTSTP);  // The shell waits for this process to stop.
   }
   return status;
 }
@@ -80,11 +90,7 @@ void end_like(const Ending& ending) {
   const int signal = WTERMSIG(ending.wait_status);
   prctl(PR_SET_DUMPABLE, 0);  // The job's core file is the one that is wanted.
   std::signal(signal, SIG_DFL);
-  sigset_t only{};
-  sigemptyset(&only);
-  sigaddset(&only, signal);
-  sigprocmask(SIG_UNBLOCK, &only, nullptr);
-  std::raise(signal);
+  obey(signal);
   _exit(128 + signal);  // The first process of a namespace cannot signal itself.
 }
 

@@ -8,6 +8,8 @@ constexpr int kLanesToKeep = 64;
 
 constexpr Duration kAssumedLaunch = 10ms;
 constexpr Duration kShortLaunch = 20us;
+// Between two looks of a held launch. For the rest of a longer time, the process was stopped.
+constexpr Duration kLongestSleep = 50ms;
 
 constinit thread_local Duration held_in_thread{};
 
@@ -82,7 +84,8 @@ void Pacer::count_wait(const Wait& wait, const Situation& situation) {
   held_in_thread += situation.now - wait.since;
   // While its earlier work runs, the share loses nothing.
   if (!wait.cause || situation.here.running_since) return;
-  for (Seat& seat : seats_) seat.note_throttled(*wait.cause, wait.since, situation.now);
+  const Time from = std::max(wait.since, situation.now - kLongestSleep);
+  for (Seat& seat : seats_) seat.note_throttled(*wait.cause, from, situation.now);
 }
 
 void Pacer::wait(Lane& lane, bool is_mid_round, const std::atomic<bool>& exiting) {

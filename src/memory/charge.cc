@@ -58,9 +58,11 @@ void Charge::note_peak() {
   for (Entry& entry : entries_) entry.ledger.note_peak();
 }
 
-// Nested shares all count it, since a process of each was refused.
+// The share with the least room made it, and the shares within that one suffered it.
 void Charge::note_refusal() {
-  for (Entry& entry : entries_) count_refusal(entry.account);
+  const auto room = [](const Entry& entry) { return entry.ledger.quota() - entry.ledger.total(); };
+  for (auto entry = std::ranges::min_element(entries_, {}, room); entry != entries_.end(); ++entry)
+    count_refusal(entry->account);
 }
 
 void Charge::forget_the_dead() {

@@ -9,6 +9,9 @@
 namespace aliquot::monitor {
 namespace {
 
+constexpr const char* kCardWasFull =
+    "It wanted more memory than the GPU had free. To learn how much, run it on an emptier one.\n";
+
 // What the driver takes for itself differs a little from run to run.
 Bytes quota_to_fit(const JobUse& use) {
   const Bytes peak = use.tallies.peak;
@@ -55,7 +58,7 @@ std::string throttled_line(const Tallies& tallies) {
   return "  throttled    " + (parts.empty() ? seconds_text(tallies.throttled()) : join(parts, ", ")) + "\n";
 }
 
-std::string advice_on(const std::vector<JobUse>& uses) {
+std::string advice_on(const std::vector<JobUse>& uses, bool was_card_full) {
   const bool was_refused =
       std::ranges::any_of(uses, [](const JobUse& use) { return use.tallies.refusals > 0; });
   const bool was_held =
@@ -67,8 +70,14 @@ std::string advice_on(const std::vector<JobUse>& uses) {
     memory += fmt::format(" --memory {}{}", gpu, to_string(quota));
     compute += fmt::format(" --compute {}{}", gpu, ceiling_to_fit(use.tallies));
   }
-  const std::string flags = (was_refused ? "" : memory) + (was_held ? "" : compute);
+  const std::string flags = (was_refused || was_card_full ? "" : memory) + (was_held ? "" : compute);
   std::string text = flags.empty() ? "" : "It would have fitted in:" + flags + "\n";
+  if (!was_held &&
+      std::ranges::any_of(uses, [](const JobUse& use) { return ceiling_to_fit(use.tallies) < 100; }))
+    text +=
+        "Such a ceiling gives it all the time that it used, but stretches any burst of work longer than 15 "
+        "ms.\n";
+  if (was_card_full) text += kCardWasFull;
   if (was_refused)
     text += "It wanted more memory than its quota. To learn how much, run it with a larger one.\n";
   if (was_held)
@@ -78,7 +87,7 @@ std::string advice_on(const std::vector<JobUse>& uses) {
 
 }  // namespace
 
-std::vector<JobUse> read_uses(const std::string& share_folder, const Cards& cards) {
+JobRecord JobRecord::read(const std::string& share_folder, const Cards& cards) {
   const std::optional<StateReader> state = StateReader::open(share_folder);
   if (!state) refuse("the share's state in {} is lost or damaged", share_folder);
   const auto account = std::make_unique<layout::Account>();
@@ -89,13 +98,14 @@ std::vector<JobUse> read_uses(const std::string& share_folder, const Cards& card
       refuse("the share's state in {} is cut short", share_folder);
     uses.push_back({card, index ? tallies_in(*account, Clock::now()) : Tallies{}});
   }
-  return uses;
+  return {uses, state->driver_refusals()};
 }
 
-void subtract(std::vector<JobUse>& uses, const std::vector<JobUse>& before) {
+void JobRecord::subtract(const JobRecord& before) {
+  driver_refusals -= before.driver_refusals;
   for (size_t index = 0; index < uses.size(); ++index) {
     Tallies& tallies = uses[index].tallies;
-    const Tallies& earlier = before.at(index).tallies;
+    const Tallies& earlier = before.uses.at(index).tallies;
     tallies.refusals -= earlier.refusals;
     tallies.gpu_time -= earlier.gpu_time;
     for (size_t cause = 0; cause < kThrottleCauses.size(); ++cause)
@@ -103,23 +113,24 @@ void subtract(std::vector<JobUse>& uses, const std::vector<JobUse>& before) {
   }
 }
 
-std::string format_report(const std::vector<JobUse>& uses, const Limits& limits, Duration took,
-                          bool is_shared) {
-  std::vector<JobUse> used = uses;
+std::string format_report(const JobRecord& record, const Limits& limits, Duration took, bool is_shared) {
+  std::vector<JobUse> used = record.uses;
   std::erase_if(used, [](const JobUse& use) { return use.tallies.peak == 0 && use.tallies.refusals == 0; });
   std::string text = "aliquot: the job ran for " + seconds_text(took);
-  if (used.empty()) return text + ", and used no GPU\n";
+  const bool was_card_full = record.driver_refusals > 0;
+  if (used.empty()) return text + ", and used no GPU\n" + (was_card_full ? kCardWasFull : "");
   text += "\n";
-  for (const JobUse& use : used) {
-    const Tallies& tallies = use.tallies;
+  for (JobUse& use : used) {
+    Tallies& tallies = use.tallies;
+    const double average = std::min(100 * (std::chrono::duration<double>(tallies.gpu_time) / took), 100.0);
+    tallies.busiest_percent =
+        std::max(tallies.busiest_percent, average);  // A job may be shorter than a quarter.
     text += fmt::format("GPU {}, {}\n", use.card.index, printable(use.card.model)) + memory_line(use, limits);
     text += fmt::format("  GPU time     {}: {:.0f}% on average, {:.0f}% at its busiest\n",
-                        seconds_text(tallies.gpu_time),
-                        std::min(100 * (std::chrono::duration<double>(tallies.gpu_time) / took), 100.0),
-                        tallies.busiest_percent);
+                        seconds_text(tallies.gpu_time), average, tallies.busiest_percent);
     text += throttled_line(tallies);
   }
-  text += advice_on(used);
+  text += advice_on(used, was_card_full);
   if (is_shared) {
     text +=
         "The job joined a share, so these figures include the share's other jobs, and the peak and the "

@@ -14,14 +14,18 @@ struct JobUse {
   Tallies tallies;
 };
 
-// All zero for a GPU that the share has not used. Throws if its state cannot be read.
-std::vector<JobUse> read_uses(const std::string& share_folder, const Cards& cards);
+struct JobRecord {
+  std::vector<JobUse> uses;  // all zero for a GPU that the share has not used
+  std::int64_t driver_refusals = 0;
 
-// Leaves what was counted since `before`. The peak and the busiest moment stay those of the share's life.
-void subtract(std::vector<JobUse>& uses, const std::vector<JobUse>& before);
+  // Throws if the share's state cannot be read.
+  static JobRecord read(const std::string& share_folder, const Cards& cards);
+
+  // Leaves what was counted since. The peak and the busiest moment stay those of the share's life.
+  void subtract(const JobRecord& before);
+};
 
 // `is_shared` says that the share was there before the job.
-std::string format_report(const std::vector<JobUse>& uses, const Limits& limits, Duration took,
-                          bool is_shared);
+std::string format_report(const JobRecord& record, const Limits& limits, Duration took, bool is_shared);
 
 }  // namespace aliquot::monitor

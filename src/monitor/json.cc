@@ -44,6 +44,11 @@ Json json_of(const ShareStatus& share, const Use& use) {
     each["pid"] = process.pid;
     each["memory_used_bytes"] = or_null(process.held);
   }
+  if (share.has_figures) return json;
+  for (const char* figure :
+       {"memory_used_bytes", "memory_peak_bytes", "refused_allocations", "compute_used_percent",
+        "gpu_seconds", "throttled_percent", "throttled_seconds", "throttled_seconds_by_cause"})
+    json[figure] = nullptr;
   return json;
 }
 

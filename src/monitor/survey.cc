@@ -8,12 +8,15 @@
 #include "host/presence.h"
 #include "host/share_files.h"
 #include "monitor/card_reader.h"
+#include "monitor/errand.h"
 #include "monitor/process_names.h"
 #include "share/policy.h"
 #include "share/state_reader.h"
 
 namespace aliquot::monitor {
 namespace {
+
+using PidsByFolder = std::map<std::string, std::set<int>>;
 
 std::int64_t creation_time(const std::string& folder) {
   struct statx facts {};
@@ -49,6 +52,7 @@ void read_state(const StateReader& state, layout::Account& account, ShareStatus&
     if (!index) continue;
     if (!state.read_account(*index, account)) {
       share.problem = "its state is cut short";
+      share.has_figures = false;
       continue;
     }
     use.tallies = tallies_in(account, Clock::now());
@@ -81,69 +85,104 @@ ShareStatus read_share(const ShareName& name, const std::string& folder, const s
   }
   if (const std::optional<StateReader> state = StateReader::open(folder)) {
     read_state(*state, buffer, share);
-  } else if (share.problem.empty()) {
-    share.problem = "its state is lost or damaged";
+  } else {
+    share.has_figures = false;
+    if (share.problem.empty()) share.problem = "its state is lost or damaged";
   }
   return share;
 }
 
-// Leaves those of NVML's processes that are in no share.
-void keep_outsiders(GpuStatus& gpu, const std::vector<ShareStatus>& shares) {
-  std::set<int> members, users;
+// Leaves those of NVML's processes that have no slot in a share. Having a share's name in its environment
+// does not put a process under its limits.
+void keep_outsiders(GpuStatus& gpu, const std::vector<ShareStatus>& shares, const std::set<int>& members) {
+  std::map<int, Bytes> unlisted;
   for (const ShareStatus& share : shares) {
-    members.insert(share.pids.begin(), share.pids.end());
     for (const Use& use : share.gpus) {
       if (use.index != gpu.index) continue;
-      for (const Process& process : use.processes) users.insert(process.pid);
+      for (const Process& process : use.processes) unlisted[process.pid] = process.held.value_or(0);
     }
   }
-  for (const Process& listed : gpu.outsiders) users.erase(listed.pid);
-  // In a container, older drivers list the host's PIDs. Those cannot be told from the shares' own.
-  const bool may_be_foreign = !users.empty();
-  std::erase_if(gpu.outsiders, [&](const Process& process) {
-    return members.contains(process.pid) || (may_be_foreign && !is_process(process.pid));
-  });
-}
+  for (const Process& listed : gpu.outsiders) unlisted.erase(listed.pid);
+  std::erase_if(gpu.outsiders, [&](const Process& process) { return members.contains(process.pid); });
 
-void add_names(Survey& survey, Surveyor::Detail detail) {
-  ProcessNames names;
-  for (ShareStatus& share : survey.shares) share.owner = names.of_user(share.name.owner);
-  if (detail == Surveyor::Detail::kCudaProcesses) return;
-  for (GpuStatus& gpu : survey.gpus) {
-    for (Process& process : gpu.outsiders) {
-      process.user = names.user_of(process.pid);
-      process.command = command_of(process.pid);
-    }
+  // In a container, older drivers list the host's PIDs. A share's process is then the one most like it in
+  // size.
+  std::vector<Process> foreign;
+  std::erase_if(gpu.outsiders, [&](const Process& process) {
+    const bool is_foreign = !unlisted.empty() && !is_process(process.pid);
+    if (is_foreign) foreign.push_back(process);
+    return is_foreign;
+  });
+  for (const auto& entry : unlisted) {
+    const auto difference = [&](const Process& each) {
+      return std::abs(each.held.value_or(0) - entry.second);
+    };
+    if (!foreign.empty()) foreign.erase(std::ranges::min_element(foreign, {}, difference));
   }
-  for (ShareStatus& share : survey.shares) {
-    if (!share.pids.empty()) share.command = command_of(share.pids.front());
-  }
+  gpu.outsiders.insert(gpu.outsiders.end(), foreign.begin(), foreign.end());
 }
 
 }  // namespace
 
+struct Surveyor::Readers {
+  CardReader cards;
+  Errand<PidsByFolder> environments;
+  Errand<std::map<int, std::string>> commands;
+};
+
 Surveyor::Surveyor(Detail detail)
-    : detail_(detail), root_(StateFolder::chosen_root()), cards_(std::make_unique<CardReader>()) {}
+    : detail_(detail), root_(StateFolder::chosen_root()), readers_(std::make_unique<Readers>()) {}
 
 Surveyor::~Surveyor() = default;
 
+void Surveyor::add_names(Survey& survey) {
+  ProcessNames names;
+  std::map<int, std::string> commands;
+  for (ShareStatus& share : survey.shares) {
+    share.owner = names.of_user(share.name.owner);
+    if (!share.pids.empty()) commands.try_emplace(share.pids.front());
+  }
+  if (detail_ == Detail::kCudaProcesses) return;
+  for (const GpuStatus& gpu : survey.gpus) {
+    for (const Process& process : gpu.outsiders) commands.try_emplace(process.pid);
+  }
+  const auto read = [commands]() mutable {
+    for (auto& [pid, command] : commands) command = command_of(pid);
+    return commands;
+  };
+  commands = readers_->commands.run(read).value_or(commands);
+
+  for (ShareStatus& share : survey.shares) {
+    if (!share.pids.empty()) share.command = commands[share.pids.front()];
+  }
+  for (GpuStatus& gpu : survey.gpus) {
+    for (Process& process : gpu.outsiders) {
+      process.user = names.user_of(process.pid);
+      process.command = commands[process.pid];
+    }
+  }
+}
+
 Survey Surveyor::take() {
-  cards_->begin();
-  std::map<std::string, std::set<int>> environments;
-  if (detail_ == Detail::kAllProcesses) environments = shares_in_environments();
+  readers_->cards.begin();
+  PidsByFolder environments;
+  if (detail_ == Detail::kAllProcesses)
+    environments = readers_->environments.run(shares_in_environments).value_or(PidsByFolder{});
   // The GPUs before the shares, since a process joins its share before the driver lists it.
-  Survey survey{cards_->finish(), {}};
+  Survey survey{readers_->cards.finish(), {}};
+  std::set<int> members;
   const auto buffer = std::make_unique<layout::Account>();
   for (const auto& [name, folder] : list_share_folders(root_)) {
     ShareStatus share = read_share(name, folder, survey.gpus, *buffer);
+    members.insert(share.pids.begin(), share.pids.end());
     std::set<int>& pids = environments[folder];
     pids.insert(share.pids.begin(), share.pids.end());
     share.pids.assign(pids.begin(), pids.end());
     if (share.kept || !pids.empty() || is_leased(folder)) survey.shares.push_back(std::move(share));
   }
   std::ranges::sort(survey.shares, {}, &ShareStatus::name);
-  for (GpuStatus& gpu : survey.gpus) keep_outsiders(gpu, survey.shares);
-  add_names(survey, detail_);
+  for (GpuStatus& gpu : survey.gpus) keep_outsiders(gpu, survey.shares, members);
+  add_names(survey);
   return survey;
 }
 

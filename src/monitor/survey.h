@@ -1,7 +1,7 @@
 #pragma once
 
-// What every share and GPU of the machine is doing. Taking a survey only reads: it holds no lock and maps
-// no file, so it cannot slow a tenant, and a tenant cannot crash it.
+// What every share and GPU of the machine is doing. Taking a survey only reads: it locks and maps no file of
+// a share, so it cannot slow a tenant, and a tenant cannot crash it.
 //
 // Names, commands and problems are other people's text, in any bytes. See monitor/printable.h.
 
@@ -45,7 +45,8 @@ struct ShareStatus {
   std::vector<int> pids;  // in order
   std::string command;    // of the first of them, with its arguments
   std::vector<Use> gpus;  // all that it may use, whether or not it has
-  std::string problem;    // why its figures are missing, if they are
+  std::string problem;    // why its limits or its figures are missing, if they are
+  bool has_figures = true;
 };
 
 struct GpuStatus {
@@ -64,8 +65,6 @@ struct Survey {
   std::vector<ShareStatus> shares;  // by owner's uid, then name
 };
 
-class CardReader;
-
 // Use it from one thread at a time.
 class Surveyor {
  public:
@@ -81,9 +80,13 @@ class Surveyor {
   Survey take();
 
  private:
+  struct Readers;
+
+  void add_names(Survey& survey);
+
   Detail detail_;
   std::filesystem::path root_;
-  std::unique_ptr<CardReader> cards_;
+  std::unique_ptr<Readers> readers_;
 };
 
 // One word on why the share gets what it gets: damaged, paused, capped, waiting, busy or idle.

@@ -39,17 +39,18 @@ std::string limit_cell(std::optional<double> percent) { return percent ? format_
 Row row_of(const ShareStatus& share, const Use& use) {
   std::string state = state_of(share, use);
   if (share.priority != Priority::kNormal) state += "," + to_string(share.priority);
+  const auto figure = [&](const std::string& text) { return share.has_figures ? text : "-"; };
   return {printable(share.name.name),
           printable(share.owner),
           std::to_string(share.pids.size()),
-          brief(use.held),
-          brief(use.tallies.peak),
+          figure(brief(use.held)),
+          figure(brief(use.tallies.peak)),
           size_cell(use.quota),
-          fmt::format("{:.0f}%", use.tallies.busy_percent),
+          figure(fmt::format("{:.0f}%", use.tallies.busy_percent)),
           limit_cell(use.guarantee),
           limit_cell(use.ceiling),
-          brief(use.tallies.throttled()),
-          std::to_string(use.tallies.refusals),
+          figure(brief(use.tallies.throttled())),
+          figure(std::to_string(use.tallies.refusals)),
           state,
           printable(share.command)};
 }

@@ -36,6 +36,8 @@ class SharedState {
   // Of those that pass the test, the one whose GPU comes first in an order that all shares have in common.
   const layout::Account* first_account_where(FunctionRef<bool(const layout::Account&)> test) const;
 
+  void count_driver_refusal() const { ++state().header.driver_refusals; }
+
   bool are_gpus_coupled(Time now) const {
     const Time until = state().header.coupled_until;
     return now < until && until < now + 1min;  // Anything further is garbage.

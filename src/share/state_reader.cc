@@ -14,6 +14,7 @@ std::optional<StateReader> StateReader::open(const std::string& share_folder) {
       !std::ranges::equal(header.version, layout::kVersion)) {
     return std::nullopt;
   }
+  reader.driver_refusals_ = std::max<std::int64_t>(header.driver_refusals, 0);
   reader.slots_ = std::min<size_t>(header.slots_used, layout::kMostProcesses);
   std::ranges::copy(header.gpu_keys, reader.gpu_keys_.begin());
   return reader;

@@ -16,6 +16,8 @@ class StateReader {
   // Nothing if the file is missing, or is not a state of this version.
   static std::optional<StateReader> open(const std::string& share_folder);
 
+  std::int64_t driver_refusals() const { return driver_refusals_; }
+
   size_t slots() const { return slots_; }
   bool is_alive(size_t slot) const {
     return file_.would_block(static_cast<off_t>(slot), File::Lock::kShared);
@@ -32,6 +34,7 @@ class StateReader {
   StateReader() = default;
 
   File file_;
+  std::int64_t driver_refusals_ = 0;
   size_t slots_ = 0;
   std::array<std::uint64_t, layout::kMostGpus> gpu_keys_{};
 };

@@ -84,7 +84,8 @@ Tallies tallies_in(const layout::Account& account, Time now) {
     tallies.throttled_by[cause] = Duration(sound(account.throttled[cause]));
   tallies.busy_percent = percent_of_last_second(account.recent_gpu_time, now);
   tallies.throttled_percent = percent_of_last_second(account.recent_throttled, now);
-  tallies.recent_cause = static_cast<ThrottleCause>(account.recent_cause.load());
+  tallies.recent_cause = std::clamp(static_cast<ThrottleCause>(account.recent_cause.load()),
+                                    ThrottleCause::kCeiling, ThrottleCause::kPause);
   tallies.busiest_percent = percent_of(Duration(account.busiest_quarter), kQuarter);
   return tallies;
 }

@@ -23,6 +23,10 @@ Tenant* join() {
   return &current_tenant.get([] { return std::make_unique<Tenant>(); });
 }
 
+void count_driver_refusal(const Tenant& tenant) {
+  for (const auto& share : tenant.shares) share->state.count_driver_refusal();
+}
+
 CUresult report(const std::exception& error) {
   if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) return CUDA_ERROR_OUT_OF_MEMORY;
   try {

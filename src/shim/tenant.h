@@ -21,6 +21,8 @@ extern constinit Lazy<Tenant> current_tenant;
 // Null outside any share. Throws if a share cannot be joined.
 Tenant* join();
 
+void count_driver_refusal(const Tenant& tenant);
+
 // Tells the user of a failure of Aliquot's own, and returns the program's error code for it.
 CUresult report(const std::exception& error);
 
@@ -32,7 +34,10 @@ CUresult intercept(const Driver& driver, const Hook& hook) {
   try {
     Tenant* tenant = current_tenant.peek();
     if (tenant == nullptr && (tenant = join()) == nullptr) return driver();
-    return hook(*tenant, [&] { return answer.emplace(driver()); });
+    const CUresult result = hook(*tenant, [&] { return answer.emplace(driver()); });
+    if (answer == CUDA_ERROR_OUT_OF_MEMORY) [[unlikely]]
+      count_driver_refusal(*tenant);
+    return result;
   } catch (const std::exception& error) {
     const CUresult failure = report(error);
     return answer.value_or(failure);

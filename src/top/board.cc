@@ -83,16 +83,6 @@ std::vector<Row> rows_of(const monitor::Survey& survey) {
   return rows;
 }
 
-void find_cause(Row& row) {
-  Duration most{};
-  for (size_t cause = 0; cause < kThrottleCauses.size(); ++cause) {
-    const Duration added = row.use.tallies.throttled_by[cause] - row.at_last_tick.throttled_by[cause];
-    if (added <= most) continue;
-    most = added;
-    row.cause = static_cast<ThrottleCause>(cause);
-  }
-}
-
 void add_sample(Row& row, std::int64_t ticks, Duration interval) {
   const monitor::Use& use = row.use;
   double busy = use.tallies.busy_percent;
@@ -135,9 +125,7 @@ void Board::update(const monitor::Survey& survey, std::int64_t ticks) {
     if (const auto old = by_key.find(row.key); old != by_key.end()) {
       row.history = std::move(old->second->history);
       row.at_last_tick = old->second->at_last_tick;
-      row.cause = old->second->cause;
     }
-    find_cause(row);
     if (ticks > 0) add_sample(row, ticks, interval_);
   }
   share_count_ = survey.shares.size();

@@ -51,7 +51,6 @@ struct Row {
   size_t gpu_count = 0;
   Priority priority = Priority::kNormal;
   bool paused = false;
-  ThrottleCause cause = ThrottleCause::kCeiling;  // the main one of late
   Tallies at_last_tick;
 
   bool is_share() const { return kind == Kind::kShare; }

@@ -119,7 +119,7 @@ void draw_share_columns(const Line& line, const Row& row) {
   if (row.paused) {
     line.left(kThrottled, "     paused", {Colour::kMagenta, Weight::kBold});
   } else if (use.tallies.throttled_percent >= 0.5) {
-    const char* cause = kThrottleCauses[static_cast<size_t>(row.cause)];
+    const char* cause = kThrottleCauses[static_cast<size_t>(use.tallies.recent_cause)];
     line.left(kThrottled, fmt::format("{:3.0f}% {}", use.tallies.throttled_percent, cause));
   } else {
     line.left(kThrottled, "   -", kFaint);

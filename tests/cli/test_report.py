@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 from support import GIB, Cuda, code_of
@@ -81,6 +82,31 @@ def test_a_quota_that_refused_the_job_is_not_named_as_fitting(report):
     assert "--memory" not in advice(text)
 
 
+def test_no_quota_is_named_as_fitting_if_the_card_was_full(report):
+    text = report([], use, 90)
+    assert "more memory than the GPU had free" in text and "--memory" not in text
+
+
+def test_a_refusal_by_an_inner_quota_is_not_blamed_on_the_outer_share(jobs, share):
+    job = jobs.start(use, 2, prefix=[*share("--report"), *share("--report", "--memory", "1GiB")])
+    job.result()
+    assert ["refused" in text for text in job.stderr.split("aliquot: ")[1:]] == [True, False]
+
+
+def test_the_job_stops_and_continues_with_it(share):
+    def states():
+        return {Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] for pid in pids}
+
+    words = [*share("--report"), "sh", "-c", "echo $$; exec cat"]
+    with subprocess.Popen(words, stdin=-1, stdout=-1, stderr=-1, preexec_fn=os.setpgrp) as job:
+        pids = [job.pid, int(job.stdout.readline())]
+        job.send_signal(signal.SIGTSTP)
+        stopped = eventually(lambda: states() == {"T"})
+        job.send_signal(signal.SIGCONT)
+        job.communicate(timeout=10)
+    assert (stopped, job.returncode) == (True, 0)
+
+
 def test_what_a_kept_share_did_before_the_job_is_left_out_or_owned_up_to(report, aliquot):
     create(aliquot, "team", "--memory", "2GiB")
     assert "refused" in report(["--name", "team"], use, 4, 100)
@@ -121,7 +147,7 @@ def test_the_job_inherits_the_same_signal_settings_as_without_it(share):
     assert (ended.returncode, ended.stdout) == (0, output(*share(), *job, preexec_fn=ignore_some))
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGKILL])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGVTALRM, signal.SIGKILL])
 def test_a_signal_reaches_the_job(share, number):
     words = [*share("--report"), "sh", "-c", "echo; exec sleep 50"]
     with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as job:

@@ -167,9 +167,31 @@ def test_a_process_outside_aliquot_has_a_row_of_its_own(ps, jobs, share, sim):
     assert (cells["MEMORY"], cells["STATE"]) == ("1.5G", "no-share")
 
 
-def test_tenants_are_not_taken_for_outsiders_where_nvml_lists_the_hosts_pids(ps, jobs, share):
+def test_tenants_are_not_taken_for_outsiders_where_nvml_lists_the_hosts_pids(ps, jobs, share, sim):
+    Worker(jobs, env=sim.env()).alloc(GIB)
     Worker(jobs, share("--name", "inside"))
-    assert ps.json(env=knobs(pids="host"))["gpus"][0]["outside_processes"] == []
+    (shown,) = ps.json(env=knobs(pids="host"))["gpus"][0]["outside_processes"]
+    assert shown["memory_used_bytes"] == CONTEXT_BYTES + GIB
+
+
+def test_a_process_that_got_round_its_share_is_an_outsider(ps, jobs, aliquot, sim):
+    escaped = Worker(jobs, env={**sim.env(), "ALIQUOT_SHARE": create(aliquot, "team")})
+    assert [each["pid"] for each in ps.json()["gpus"][0]["outside_processes"]] == [escaped.pid]
+
+
+def test_time_in_which_a_job_is_stopped_is_not_time_throttled(ps, jobs, share, aliquot):
+    job = jobs.start(saturate, prefix=share("--name", "held"))
+    release([job])
+    output(aliquot, "pause", "held")
+    assert eventually(lambda: ps.use("held")["throttled_seconds"] > 0)
+    job.signal(signal.SIGSTOP)
+    job.wait_until_stopped()
+    before = ps.use("held")["throttled_seconds"]
+    time.sleep(0.5)
+    continued = time.monotonic()
+    job.signal(signal.SIGCONT)
+    assert eventually(lambda: ps.use("held")["throttled_seconds"] > before)
+    assert ps.use("held")["throttled_seconds"] - before < time.monotonic() - continued + 0.1
 
 
 def test_names_and_commands_stay_text(ps, share, aliquot):
@@ -200,6 +222,7 @@ def test_a_damaged_share_is_reported_and_hides_no_other(ps, jobs, share, aliquot
         os.mkfifo(path)
     assert [file in (share["error"] or "") for share in ps.shares().values()] == [True, False, False]
     assert "/broken: " in ps.table()
+    assert ps.use("broken")["memory_used_bytes"] == (CONTEXT_BYTES if file == "policy" else None)
 
 
 def test_a_second_folder_for_one_uid_is_not_a_users(ps, aliquot):
