@@ -3,7 +3,7 @@
 # Turns each match of `pattern` in an NVIDIA header into a row {"first group", second group}.
 function(rows_from_header result header pattern)
   get_target_property(folders nvidia_headers INTERFACE_INCLUDE_DIRECTORIES)
-  find_file(path ${header} PATHS ${folders} NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH NO_CACHE REQUIRED)
+  find_file(path ${header} PATHS ${folders} ${cupti_include} NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH NO_CACHE REQUIRED)
   file(READ ${path} text)
   string(REGEX MATCHALL "${pattern}" rows "${text}")
   list(TRANSFORM rows REPLACE "${pattern}" "    {\"\\1\", \\2},\n")
@@ -14,6 +14,8 @@ endfunction()
 
 rows_from_header(error_names cuda.h "(CUDA_SUCCESS|CUDA_ERROR_[A-Z_]+) += ([0-9]+)")
 rows_from_header(function_versions cudaTypedefs.h "PFN_(cu[A-Za-z0-9]+)_v([0-9]+)\\)")
+rows_from_header(cupti_error_names cupti_result.h "(CUPTI_SUCCESS|CUPTI_ERROR_[A-Z_]+) += ([0-9]+)")
+rows_from_header(callback_ids cupti_driver_cbid.h "CUPTI_DRIVER_TRACE_CBID_(cu[A-Za-z0-9_]+) += ([0-9]+)")
 configure_file(header_tables.h.in header_tables.h @ONLY)
 
 # exports.map decides what is visible.
@@ -31,7 +33,7 @@ sim_objects(sim_machine
   base/knobs.cc machine/call_site.cc machine/machine.cc machine/schedule.cc machine/tenant.cc)
 
 set(core addresses backing capture context driver graph graph_memory image launch memory module pool stream
-         timeline transfer)
+         timeline tools transfer)
 set(api allocation arrays capturing contexts copies devices events graph_building graph_queries graph_running
         launches legacy memsets modules pointers sharing startup streams virtual_memory)
 set(recent extended_launch graph_allocation green_contexts libraries pools)
@@ -70,6 +72,10 @@ foreach(part cuda nvml)
     sim_library(sim_newer_${part} ${PROJECT_BINARY_DIR}/tests/sim-newer ${${part}_file} ${present} sim_${part}_future)
   endif()
 endforeach()
+
+sim_objects(sim_cupti_objects cupti/api.cc cupti/records.cc)
+target_link_libraries(sim_cupti_objects PRIVATE cupti_headers)
+sim_library(sim_cupti ${ALIQUOT_LIB_DIR}/sim libcupti.so.12 sim_cupti_objects)
 
 if(ALIQUOT_TESTS)
   sim_objects(sim_truth_report truth/report.cc)

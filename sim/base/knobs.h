@@ -26,6 +26,8 @@ struct Knobs {
   bool reentrant_init;
   bool gpu_faults;
   bool private_allocator;
+  std::uint32_t cupti_version;
+  std::uint64_t cupti_records;
 };
 
 const Knobs& knobs();

@@ -33,6 +33,14 @@ struct TopFlags {
 
 [[noreturn]] void run_job(const RunFlags& flags, std::vector<std::string> words);
 
+struct ProfileFlags {
+  std::optional<std::string> output;
+  std::optional<std::string> cupti;
+};
+
+[[noreturn]] void profile_job(const RunFlags& run_flags, const ProfileFlags& flags,
+                              std::vector<std::string> words);
+
 void set_limits(const std::string& share, const LimitFlags& flags, bool simulate);
 void set_paused(const std::string& share, bool paused);
 

@@ -19,6 +19,7 @@ namespace {
 struct Invocation {
   RunFlags flags;
   TopFlags top;
+  ProfileFlags profile;
   std::string share;
   std::vector<std::string> users;
   std::vector<std::string> job;
@@ -128,6 +129,12 @@ void add_commands(CLI::App& program, Invocation& given) {
   program.add_subcommand("manual-page")->group("")->callback([&] {
     print_manual_page(outline_of(program, takes_job), ALIQUOT_VERSION);
   });
+
+  CLI::App& profile = add_for_job("profile", "Run a job and record its GPU work, for Perfetto",
+                                  [&] { profile_job(flags, given.profile, given.job); });
+  add_single(profile, "-o,--output", given.profile.output, "FILE",
+             "Where the trace goes; by default a new aliquot-profile.json");
+  add_single(profile, "--cupti", given.profile.cupti, "FILE", "The CUPTI library, if it is not found");
 
   add("demo", "Show two jobs under quotas, ceilings and a guarantee", [&] { demo(flags.simulate); });
   program.add_subcommand("demo-job")->group("")->callback(run_demo_job);

@@ -85,6 +85,7 @@ CUresult cuInit(unsigned flags) {
     require(flags == 0);
     if (knobs().reentrant_init) reenter_through_global_scope(flags);
     initialize();
+    load_injection();
   });
 }
 
@@ -106,13 +107,8 @@ CUresult cuGetProcAddress_v2(const char* symbol, void** address, int version, cu
                        [&] { set_if_wanted(status, resolve(symbol, out(address), version, flags)); });
 }
 
-// The table is empty: only its address means anything.
 CUresult cuGetExportTable(const void** table, const CUuuid* id) {
-  static const std::array<void*, 64> empty{};
-  return call_any_time(__func__, [&] {
-    require(id != nullptr);
-    out(table) = empty.data();
-  });
+  return call_any_time(__func__, [&] { out(table) = export_table(in(id)); });
 }
 
 CUresult cuGetErrorName(CUresult code, const char** text) {

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <unordered_map>
 
+#include "base/tools.h"
 #include "machine/call_site.h"
 #include "machine/tenant.h"
 
@@ -46,6 +47,13 @@ void initialize();
 CUresult standing();
 Tenant& tenant();
 std::uint64_t next_id();
+
+// Starts the tool that CUDA_INJECTION64_PATH names, once.
+void load_injection();
+// But for the simulated CUPTI's, a table is empty: only its address means anything.
+const void* export_table(const CUuuid& id);
+// Null unless a tool is attached.
+const Observer* observer();
 
 int device_count();
 // A CUdevice is a position among the visible GPUs.
@@ -140,10 +148,14 @@ class Admission {
 
 template <class Body>
 CUresult call(const char* function, const Body& body) {
-  return call_any_time(function, [&] {
+  const Observer* tool = standing() == CUDA_SUCCESS ? observer() : nullptr;
+  if (tool != nullptr) tool->enter(function);
+  const CUresult result = call_any_time(function, [&] {
     const Admission admission(function);
     return body();
   });
+  if (tool != nullptr) tool->leave(function, result);
+  return result;
 }
 
 }  // namespace sim::cuda

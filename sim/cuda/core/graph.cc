@@ -102,14 +102,15 @@ void GraphExec::launch(Stream& stream) {
   upload();
   order_after(stream, Mark(last_launch_));
 
-  // Kernels in a row become one operation, so a graph takes little of the queue's depth.
+  // Kernels in a row become one operation, so a graph takes little of the queue's depth. A profiler must see
+  // each of them.
   Nanos run{};
   const auto flush = [&] {
     if (run > 0ns) enqueue(stream, {{OpKind::kKernel, std::exchange(run, 0ns)}});
   };
   std::set<int> gpus_with_memory;
   for (auto& [original, node] : items_) {
-    if (is_pure_kernel(node.work)) {
+    if (is_pure_kernel(node.work) && observer() == nullptr) {
       run += std::max(node.work.step.duration, kShortestKernel);
     } else if (node.block) {
       node.block->set_live(node.type == CU_GRAPH_NODE_TYPE_MEM_ALLOC);

@@ -50,8 +50,13 @@ Node kernel_node(const CUDA_KERNEL_NODE_PARAMS& params, Context* context) {
   const std::uint64_t threads = std::uint64_t{params.blockDimX} * params.blockDimY * params.blockDimZ;
   require(params.gridDimX > 0 && params.gridDimY > 0 && params.gridDimZ > 0);
   require(threads > 0 && threads <= kMostThreadsPerBlock);
-  const Step step = step_of(call);
-  return {CU_GRAPH_NODE_TYPE_KERNEL, {step}, std::move(call)};
+  const Work work{.step = step_of(call),
+                  .activity = {.kind = Activity::Kind::kKernel,
+                               .name = call.function->name.c_str(),
+                               .grid = {params.gridDimX, params.gridDimY, params.gridDimZ},
+                               .block = {params.blockDimX, params.blockDimY, params.blockDimZ},
+                               .bytes = params.sharedMemBytes}};
+  return {CU_GRAPH_NODE_TYPE_KERNEL, work, std::move(call)};
 }
 
 Node host_node(const CUDA_HOST_NODE_PARAMS& params) {

@@ -36,6 +36,18 @@ void order_implicitly(Stream& stream) {
   for (const Mark& mark : implicit_marks(stream)) order_after(stream, mark);
 }
 
+// Makes the work tell the tool when it has finished.
+void observe(const Observer& tool, const Stream& stream, Work& work) {
+  work.activity.device = device_of(stream.context.gpu);
+  work.activity.stream = stream.queue->id;
+  const Nanos took = std::max(work.step.duration, work.step.kind == OpKind::kDelay ? 1ns : kShortestKernel);
+  work.effect = [&tool, took, id = tool.submit(work.activity),
+                 effect = std::move(work.effect)](Nanos finished) {
+    if (effect) effect(finished);
+    tool.finish(id, finished - took, finished);
+  };
+}
+
 }  // namespace
 
 CUstream create_stream(Context& context, unsigned flags, int priority) {
@@ -75,6 +87,8 @@ std::shared_ptr<Event> event_at(CUevent handle) {
 }
 
 void enqueue(Stream& stream, Work work) {
+  if (observer() != nullptr && work.activity.kind != Activity::Kind::kNone)
+    observe(*observer(), stream, work);
   order_implicitly(stream);
   the<Timeline>().submit(stream.queue, std::move(work));
 }

@@ -18,6 +18,7 @@ struct Work {
   std::function<bool()> condition = {};      // Opens a gate.
   std::function<void()> host_function = {};  // Runs, and then opens a gate.
   bool watched = false;                      // The program may be waiting for it without calling the driver.
+  Activity activity = {};
 };
 
 struct Queue {

@@ -102,6 +102,16 @@ struct Copy {
     return {OpKind::kKernel, Nanos(box.size() / (from.gpu() == to.gpu() ? kDeviceRate : kPeerRate))};
   }
 
+  Work work() const {
+    return {.step = step(),
+            .effect = *this,
+            .activity = {.kind = Activity::Kind::kCopy,
+                         .bytes = box.size(),
+                         .from_host = from.gpu() == kHost,
+                         .to_host = to.gpu() == kHost,
+                         .between_gpus = !touches_host() && from.gpu() != to.gpu()}};
+  }
+
   void operator()(Nanos /*finished*/) const {
     for_each_row(box, [&](Bytes y, Bytes z) {
       const auto source = from.row(y, z);
@@ -129,7 +139,7 @@ void fill(std::span<std::byte> target, const CUDA_MEMSET_NODE_PARAMS& params) {
 
 Node copy_node(const CUDA_MEMCPY3D& params) {
   const Copy transfer(params);
-  return {CU_GRAPH_NODE_TYPE_MEMCPY, {transfer.step(), transfer}, params};
+  return {CU_GRAPH_NODE_TYPE_MEMCPY, transfer.work(), params};
 }
 
 Node memset_node(const CUDA_MEMSET_NODE_PARAMS& params) {
@@ -143,7 +153,10 @@ Node memset_node(const CUDA_MEMSET_NODE_PARAMS& params) {
       return !row.empty();
     });
   };
-  return {CU_GRAPH_NODE_TYPE_MEMSET, {{OpKind::kKernel, Nanos(box.size() / kMemsetRate)}, effect}, params};
+  const Work work{.step = {OpKind::kKernel, Nanos(box.size() / kMemsetRate)},
+                  .effect = effect,
+                  .activity = {.kind = Activity::Kind::kMemset, .bytes = box.size()}};
+  return {CU_GRAPH_NODE_TYPE_MEMSET, work, params};
 }
 
 // Within the device even a synchronous copy returns at once; with pageable memory even an asynchronous one
@@ -152,7 +165,7 @@ void copy(const CUDA_MEMCPY3D& params, CUstream handle, Copying copying) {
   const auto stream = stream_at(handle);
   const Copy transfer(params);
   if (copying == Copying::kSynchronous) check_not_capturing(*stream);
-  submit(*stream, {CU_GRAPH_NODE_TYPE_MEMCPY, {transfer.step(), transfer}, params});
+  submit(*stream, {CU_GRAPH_NODE_TYPE_MEMCPY, transfer.work(), params});
   const bool waits = copying == Copying::kSynchronous
                          ? transfer.touches_host()
                          : transfer.from.is_pageable() || transfer.to.is_pageable();

@@ -1,0 +1,45 @@
+// The driver's side of profiling.
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "cuda/core/timeline.h"
+
+namespace sim::cuda {
+namespace {
+
+std::atomic<const Observer*> attached;
+thread_local bool is_starting_tool = false;
+
+void catch_up() {
+  if (standing() != CUDA_SUCCESS) return;
+  const std::lock_guard lock(the<std::mutex>());
+  the<Timeline>().update();
+}
+
+}  // namespace
+
+const Observer* observer() { return attached; }
+
+const void* export_table(const CUuuid& id) {
+  static constexpr std::array<void*, 64> kEmpty{};
+  static constexpr ToolsTable kTable{[](const Observer* tool) { attached = tool; }, catch_up};
+  if (std::ranges::equal(id.bytes, kToolsTableId.bytes)) return &kTable;
+  require(!is_starting_tool);  // NVIDIA's CUPTI would call into an empty table.
+  return kEmpty.data();
+}
+
+void load_injection() {
+  static std::atomic<bool> has_begun;
+  const char* path = std::getenv("CUDA_INJECTION64_PATH");
+  if (has_begun.exchange(true) || path == nullptr || *path == '\0') return;
+  void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+  void* start = library != nullptr ? dlsym(library, "InitializeInjection") : nullptr;
+  if (start == nullptr) return;
+  is_starting_tool = true;
+  reinterpret_cast<int (*)()>(start)();
+  is_starting_tool = false;
+}
+
+}  // namespace sim::cuda

@@ -1,0 +1,43 @@
+#pragma once
+
+// The seam to CUPTI. Nothing links against it, and tests fill these tables with functions of their own.
+
+#include <cupti_activity.h>
+#include <cupti_version.h>
+
+#include <string>
+#include <vector>
+
+namespace aliquot::profile {
+
+struct Cupti {
+  decltype(&cuptiGetResultString) result_string;
+  decltype(&cuptiSubscribe) subscribe;
+  decltype(&cuptiGetCallbackName) callback_name;
+  decltype(&cuptiEnableCallback) enable_callback;
+  decltype(&cuptiActivityRegisterTimestampCallback) register_clock;
+  decltype(&cuptiActivityRegisterCallbacks) register_buffers;
+  decltype(&cuptiActivityEnable) enable;
+  decltype(&cuptiActivityFlushAll) flush;
+  decltype(&cuptiActivityGetNextRecord) next_record;
+  decltype(&cuptiActivityGetNumDroppedRecords) dropped_records;
+
+  // Throws, with what the user can do about it, unless the result is success.
+  void check(CUptiResult result, const char* doing) const;
+};
+
+// What is asked of the driver that loaded this library.
+struct Driver {
+  int major_version;
+  decltype(&cuDeviceGetUuid) device_uuid;
+};
+
+// Both throw, with the cause and what to do.
+Driver find_driver();
+Cupti load_cupti(int driver_major);
+
+// What to give dlopen for CUPTI, best first. If the process has loaded one, or the user has named one, the
+// list has no other.
+std::vector<std::string> cupti_candidates(int driver_major);
+
+}  // namespace aliquot::profile
