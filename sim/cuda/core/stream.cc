@@ -40,7 +40,7 @@ void order_implicitly(Stream& stream) {
 void observe(const Observer& tool, const Stream& stream, Work& work) {
   work.activity.device = device_of(stream.context.gpu);
   work.activity.stream = stream.queue->id;
-  const Nanos took = std::max(work.step.duration, work.step.kind == OpKind::kDelay ? 1ns : kShortestKernel);
+  const Nanos took = std::max(work.step.duration, work.step.kind == OpKind::kDelay ? 0ns : kShortestKernel);
   work.effect = [&tool, took, id = tool.submit(work.activity),
                  effect = std::move(work.effect)](Nanos finished) {
     if (effect) effect(finished);
