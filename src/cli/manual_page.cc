@@ -65,6 +65,9 @@ It must be on a local file system.
 .B ALIQUOT_DRIVER_DIR
 The one folder in which to look for the driver's libraries.
 .TP
+.B ALIQUOT_CUPTI
+The CUPTI library that profile loads, if the job has none of its own.
+.TP
 .B ALIQUOT_SHARE
 Set for a job, to the folders of its shares.
 A job also needs what is put at the front of its
