@@ -10,7 +10,8 @@ set(nvml_outputs ${generated}/nvml_refusals.h)
 foreach(api cuda nvml)
   list(APPEND ${api}_outputs ${generated}/${api}_known.h)
   list(APPEND ${api}_outputs ${generated}/${api}_functions.h ${generated}/${api}_hooks.cc
-       ${generated}/${api}_stubs.S ${generated}/${api}_exports.map)
+       ${generated}/${api}_stubs.S ${generated}/${api}_exports.map ${generated}/${api}_arguments.h
+       ${generated}/${api}_schema.cc ${generated}/${api}_traced.cc ${generated}/${api}_traced_stubs.S)
   add_custom_command(
     OUTPUT ${${api}_outputs}
     COMMAND ${codegen} ${api} ${${api}_header} --output ${generated}

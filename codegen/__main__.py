@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from codegen import api, emit, known
+from codegen import api, emit, emit_traced, known
 
 
 def main() -> None:
@@ -27,7 +27,7 @@ def main() -> None:
             f"note: {arguments.header} is too old to declare these, so they pass unmetered: {' '.join(names)}"
         )
     arguments.output.mkdir(parents=True, exist_ok=True)
-    for name, text in emit.sources(loaded).items():
+    for name, text in (emit.sources(loaded) | emit_traced.sources(loaded)).items():
         (arguments.output / name).write_text(text)
     (arguments.output / f"{loaded.key}_known.h").write_text(known.header(loaded))
 

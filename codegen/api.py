@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from codegen.header import Function, read_functions
+from codegen.header import Function, Header, read_header
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -31,8 +31,12 @@ class Hook:
 class Api:
     key: str
     rules: dict[str, Any]
-    functions: dict[str, Function]
+    header: Header
     names: list[str]  # everything to export, with a declaration or not
+
+    @property
+    def functions(self) -> dict[str, Function]:
+        return self.header.functions
 
     def rule_for(self, table: str, name: str) -> str | None:
         rules: dict[str, str] = self.rules.get(table, {})
@@ -85,6 +89,6 @@ def expand(template: str, function: Function) -> str:
 
 def load(key: str, header: Path, compiler: str) -> Api:
     rules = tomllib.loads((HERE / "annotations.toml").read_text())[key]
-    functions = read_functions(header, rules.get("prototypes", ""), rules["prefix"], compiler)
+    declared = read_header(header, rules.get("prototypes", ""), rules["prefix"], compiler)
     exported = (HERE / "exports" / f"{rules['library']}.txt").read_text().split()
-    return Api(key, rules, functions, sorted({*functions, *exported}))
+    return Api(key, rules, declared, sorted({*declared.functions, *exported}))

@@ -1,6 +1,7 @@
 """Writes the generated sources."""
 
 from codegen.api import Api, Hook
+from codegen.header import Function
 
 # For functions of a driver that is newer than the build.
 SPARE_STUBS = 512
@@ -33,29 +34,39 @@ namespace aliquot::real {{
 """
 
 
-def definition(api: Api, hook: Hook) -> str:
-    function = hook.function
+def hook_body(api: Api, hook: Hook) -> str:
     if hook.is_raw:
-        body = hook.expression
-    elif api.key == "cuda":
+        return hook.expression
+    if api.key == "cuda":
         parameters = "[[maybe_unused]] Tenant& tenant, const auto& call"
-        body = f"intercept(call, [&]({parameters}) {{ return {hook.expression}; }})"
-    else:
-        body = f"intercept_nvml(call, [&] {{ return {hook.expression}; }})"
+        return f"intercept(call, [&]({parameters}) {{ return {hook.expression}; }})"
+    return f"intercept_nvml(call, [&] {{ return {hook.expression}; }})"
+
+
+def argument_list(function: Function) -> str:
+    return ", ".join(p.name for p in function.parameters)
+
+
+def exported(function: Function, statements: list[str]) -> str:
+    body = "".join(f"  {statement};\n" for statement in statements)
     return f"""
 extern "C" [[gnu::visibility("default")]]
 {function.result} {function.name}({", ".join(p.declaration for p in function.parameters)}) {{
-  const auto call = [&] {{ return real::{function.name}({", ".join(p.name for p in function.parameters)}); }};
-  return {body};
-}}
+{body}}}
 """
 
 
-def hooks(api: Api) -> str:
-    includes = "".join(f'#include "{path}"\n' for path in [*api.rules["includes"], "shim/exports.h"])
-    names = [hook.function.name for hook in api.hooks()]
-    stubs = stub_names(api)
-    table = "".join(f'      {{"{name}", reinterpret_cast<void*>(&::{name})}},\n' for name in names)
+def definition(api: Api, hook: Hook) -> str:
+    function = hook.function
+    call = f"const auto call = [&] {{ return real::{function.name}({argument_list(function)}); }}"
+    return exported(function, [call, f"return {hook_body(api, hook)}"])
+
+
+def library(api: Api, headers: list[str], definitions: dict[str, str], table_name: str) -> str:
+    """The source of a library that defines these functions, and has stubs for the others."""
+    includes = "".join(f'#include "{path}"\n' for path in [*api.rules["includes"], *headers])
+    stubs = [name for name in api.names if name not in definitions]
+    table = "".join(f'      {{"{name}", reinterpret_cast<void*>(&::{name})}},\n' for name in definitions)
     declared = "".join(f'      "{name}",\n' for name in sorted(api.functions))
     stub_table = "".join(f'      "{name}",\n' for name in stubs)
     return f"""{includes}
@@ -63,7 +74,7 @@ def hooks(api: Api) -> str:
 
 using namespace aliquot;
 using namespace aliquot::shim;
-{"".join(definition(api, hook) for hook in api.hooks())}
+{"".join(definitions.values())}
 extern "C" {{
 constinit std::atomic<void*> aliquot_stub_targets[{len(stubs) + SPARE_STUBS}]{{}};
 [[gnu::visibility("hidden")]] extern const char aliquot_spare_name_slots[{SPARE_STUBS}][128];
@@ -73,7 +84,7 @@ constinit std::atomic<void*> aliquot_stub_targets[{len(stubs) + SPARE_STUBS}]{{}
 static const Hook kHooks[] = {{
 {table}}};
 
-std::span<const Hook> shim::hooks() {{ return kHooks; }}
+std::span<const Hook> shim::{table_name}() {{ return kHooks; }}
 
 std::span<const char* const> shim::declared_names() {{
   static constexpr const char* kNames[] = {{
@@ -83,7 +94,7 @@ std::span<const char* const> shim::declared_names() {{
 
 const char* shim::name_of_stub(unsigned index) {{
   static constexpr const char* kNames[] = {{
-{stub_table}  }};
+{stub_table}      nullptr}};
   return index < {len(stubs)} ? kNames[index] : aliquot_spare_name_slots[index - {len(stubs)}];
 }}
 
@@ -91,8 +102,12 @@ std::atomic<void*>& shim::target_of_stub(unsigned index) {{ return aliquot_stub_
 """
 
 
-def stubs(api: Api) -> str:
-    names = stub_names(api)
+def hooks(api: Api) -> str:
+    definitions = {hook.function.name: definition(api, hook) for hook in api.hooks()}
+    return library(api, ["shim/exports.h"], definitions, "hooks")
+
+
+def stubs(names: list[str]) -> str:
     lines = "".join(f"stub {name}, {index}\n" for index, name in enumerate(names))
     return f'#include "shim/stubs.inc"\n\n{lines}spare_stubs {len(names)}, {SPARE_STUBS}\n'
 
@@ -132,7 +147,7 @@ def sources(api: Api) -> dict[str, str]:
     files = {
         f"{api.key}_functions.h": typed_table(api),
         f"{api.key}_hooks.cc": hooks(api),
-        f"{api.key}_stubs.S": stubs(api),
+        f"{api.key}_stubs.S": stubs(stub_names(api)),
         f"{api.key}_exports.map": version_script(api),
     }
     if "refused" in api.rules:

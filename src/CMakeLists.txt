@@ -69,5 +69,8 @@ if(NOT CMAKE_CROSSCOMPILING)
   add_custom_target(manual_and_completions ALL DEPENDS ${printed_files})
 endif()
 
+add_subdirectory(trace)
+target_link_libraries(aliquot_cli PUBLIC aliquot_trace_read)
+
 add_subdirectory(shim)
 add_subdirectory(profile/recorder)

@@ -7,6 +7,7 @@ namespace aliquot {
 constexpr const char* kShareVariable = "ALIQUOT_SHARE";
 constexpr const char* kDriverDirVariable = "ALIQUOT_DRIVER_DIR";
 constexpr const char* kStateDirVariable = "ALIQUOT_STATE_DIR";
+constexpr const char* kTraceVariable = "ALIQUOT_TRACE";
 
 // Empty when unset.
 std::string variable(const char* name);

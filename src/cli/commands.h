@@ -44,6 +44,19 @@ struct ProfileFlags {
 void set_limits(const std::string& share, const LimitFlags& flags, bool simulate);
 void set_paused(const std::string& share, bool paused);
 
+struct TraceFlags {
+  std::optional<std::string> output;
+  std::optional<std::string> format;
+  std::vector<std::string> only;
+  std::vector<std::string> skip;
+  bool errors = false;
+  bool summary = false;
+  std::optional<std::string> module_folder;
+};
+
+[[noreturn]] void trace_job(const RunFlags& run_flags, const TraceFlags& flags,
+                            std::vector<std::string> words);
+
 void create_share(const std::string& share, const LimitFlags& flags, const std::vector<std::string>& users,
                   bool simulate);
 void remove_share(const std::string& share);

@@ -12,7 +12,7 @@ class Job {
  public:
   // `libraries` is the folder of the four libraries that stand in for the driver's.
   Job(const RunFlags& flags, std::vector<std::string> words,
-      const std::filesystem::path& libraries = library_folder());
+      const std::filesystem::path& libraries = libraries_for_job());
 
   const Placement& placement() const { return placement_; }
 

@@ -20,6 +20,7 @@ struct Invocation {
   RunFlags flags;
   TopFlags top;
   ProfileFlags profile;
+  TraceFlags trace;
   std::string share;
   std::vector<std::string> users;
   std::vector<std::string> job;
@@ -57,6 +58,17 @@ void add_limit_flags(CLI::App& command, LimitFlags& flags) {
 
 bool takes_job(const CLI::App& command) { return command.get_option_no_throw("--bind-cpus") != nullptr; }
 
+void add_trace_flags(CLI::App& command, TraceFlags& flags) {
+  add_single(command, "-o,--output", flags.output, "FILE", "Where the log goes; by default stderr");
+  add_single(command, "--format", flags.format, "text|json", "Text, or one JSON object a line");
+  add_repeated(command, "--only", flags.only, "PATTERNS", "Log only these functions, as in 'cuMem*,nvml*'");
+  add_repeated(command, "--skip", flags.skip, "PATTERNS", "Leave these functions out");
+  command.add_flag("--errors", flags.errors, "Log only calls that fail or do not return");
+  command.add_flag("--summary", flags.summary, "Log only counts and times for each function");
+  add_single(command, "--dump-modules", flags.module_folder, "DIR",
+             "Save each PTX, cubin and fat binary that is loaded");
+}
+
 void add_commands(CLI::App& program, Invocation& given) {
   RunFlags& flags = given.flags;
   const auto add = [&](const char* name, const char* help, std::function<void()> action) -> CLI::App& {
@@ -93,6 +105,10 @@ void add_commands(CLI::App& program, Invocation& given) {
       add("top", "Watch the shares, and change their limits", [&] { show_top(given.top, flags.simulate); });
   add_single(top, "--interval", given.top.interval, "SECONDS", "Time between refreshes; 1 unless given");
   add_single(top, "--iterations", given.top.iterations, "COUNT", "Exit after so many refreshes");
+
+  add_trace_flags(add_for_job("trace", "Run a job and log its calls to the driver",
+                              [&] { trace_job(flags, given.trace, given.job); }),
+                  given.trace);
 
   CLI::App& set = add_for_share("set", "Change limits of a share; none clears one",
                                 [&] { set_limits(given.share, flags.limits, flags.simulate); });

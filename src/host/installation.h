@@ -4,12 +4,21 @@
 
 #include <filesystem>
 
+#include "base/environment.h"
+
 namespace aliquot {
 
 inline std::filesystem::path own_program() { return std::filesystem::read_symlink("/proc/self/exe"); }
 
 inline std::filesystem::path library_folder() {
   return own_program().parent_path().parent_path() / "lib/aliquot";
+}
+
+inline std::filesystem::path traced_library_folder() { return library_folder() / "trace"; }
+
+// A job that is started inside a traced one stays traced.
+inline std::filesystem::path libraries_for_job() {
+  return variable(kTraceVariable).empty() ? library_folder() : traced_library_folder();
 }
 
 inline std::filesystem::path simulator_folder() { return library_folder() / "sim"; }

@@ -19,24 +19,38 @@ foreach(file libc.so.6 libdl.so.2 libpthread.so.0)
   list(APPEND empty_libc ${target})
 endforeach()
 
-function(add_shim api file)
-  cmake_parse_arguments(shim "" "" "SOURCES;USES" ${ARGN})
-  set(outputs ${generated}/${api}_hooks.cc ${generated}/${api}_stubs.S)
-  set_source_files_properties(${outputs} PROPERTIES GENERATED ON)
-  add_library(shim_${api} SHARED exports.cc old_libc.cc ${shim_SOURCES} ${outputs})
-  add_dependencies(shim_${api} driver_layer)
-  target_link_libraries(shim_${api} PRIVATE ${shim_USES} ${empty_libc})
+function(add_libraries target api folder file)
+  add_library(${target} SHARED ${ARGN})
+  add_dependencies(${target} driver_layer)
+  target_link_libraries(${target} PRIVATE shim_${api}_hooks ${empty_libc})
   # nodelete: the thread and the exit handler outlive a dlclose.
-  target_link_options(shim_${api} PRIVATE
+  target_link_options(${target} PRIVATE
     LINKER:--version-script=${generated}/${api}_exports.map,--hash-style=gnu,-Bsymbolic,--gc-sections,-z,nodelete)
-  name_library(shim_${api} ${ALIQUOT_LIB_DIR} ${file}.so.1)
+  name_library(${target} ${folder} ${file}.so.1)
 
   # The loader matches a preloaded library by its SONAME, so the unversioned name needs a library of its own.
   # That one needs the versioned library, where dlsym finds everything.
-  add_library(shim_${api}_unversioned SHARED empty.cc)
-  target_link_libraries(shim_${api}_unversioned PRIVATE shim_${api})
-  set_target_properties(shim_${api}_unversioned PROPERTIES INSTALL_RPATH $ORIGIN)
-  name_library(shim_${api}_unversioned ${ALIQUOT_LIB_DIR} ${file}.so)
+  add_library(${target}_unversioned SHARED empty.cc)
+  target_link_libraries(${target}_unversioned PRIVATE ${target})
+  set_target_properties(${target}_unversioned PROPERTIES INSTALL_RPATH $ORIGIN)
+  name_library(${target}_unversioned ${folder} ${file}.so)
+endfunction()
+
+# `aliquot trace` has libraries of its own, so that other jobs pay nothing for it.
+function(add_shim api file)
+  cmake_parse_arguments(shim "" "" "SOURCES;USES" ${ARGN})
+  add_library(shim_${api}_hooks OBJECT old_libc.cc ${shim_SOURCES})
+  add_dependencies(shim_${api}_hooks driver_layer)
+  target_link_libraries(shim_${api}_hooks PUBLIC ${shim_USES})
+
+  set(plain ${generated}/${api}_hooks.cc ${generated}/${api}_stubs.S)
+  set(traced ${generated}/${api}_traced.cc ${generated}/${api}_traced_stubs.S)
+  set_source_files_properties(${plain} ${traced} PROPERTIES GENERATED ON)
+  add_libraries(shim_${api} ${api} ${ALIQUOT_LIB_DIR} ${file} exports.cc ${plain})
+  add_libraries(traced_${api} ${api} ${ALIQUOT_LIB_DIR}/trace ${file} traced_call.cc traced_${api}.cc ${traced})
+  target_link_libraries(traced_${api} PRIVATE aliquot_trace_record)
+  # The wrappers are many, and only pass arguments on.
+  target_compile_options(traced_${api} PRIVATE -O1)
 endfunction()
 
 add_shim(cuda libcuda SOURCES cuda_hooks.cc cuda_routes.cc tenant.cc USES aliquot_compute aliquot_memory)

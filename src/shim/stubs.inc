@@ -97,6 +97,15 @@ first_call:
 #error "Aliquot supports x86-64 and aarch64"
 #endif
 
+.macro hidden_label name
+  .balign 32
+  .globl \name
+  .hidden \name
+\name:
+.endm
+
+  hidden_label aliquot_first_stub
+
 .macro stub name, index
   .text
   .balign 32
@@ -111,6 +120,7 @@ first_call:
 // and writes new symbol tables into the room. The flag R keeps the linker from discarding the sections.
 .macro spare_stubs first, count
   .section aliquot_spare_code, "axR", %progbits
+  hidden_label aliquot_first_spare_stub
   .altmacro
   .set spare, \first
   .rept \count

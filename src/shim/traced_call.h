@@ -1,0 +1,61 @@
+#pragma once
+
+// For the second set of libraries, which `aliquot trace` preloads. They have the same hooks, and a generated
+// wrapper around every declared function. Their stubs, for the others, all lead to one function that records.
+
+#include <optional>
+
+#include "driver/library.h"
+#include "shim/exports.h"
+#include "trace/record/recording.h"
+
+namespace aliquot::shim {
+
+// Where a function without a hook goes.
+struct Route {
+  std::atomic<void*> target;
+  std::atomic<bool> is_driver;
+};
+
+struct Traced {
+  const trace::Schema& schema;
+  driver::Library& driver;
+  Route* routes;  // the declared functions', then the stubs'
+  unsigned stubs;
+  unsigned spare_stubs;
+};
+
+// Generated.
+extern constinit const Traced traced_library;
+std::span<const Hook> wrappers();
+
+// Each library says how long Aliquot has held this thread, and which of Aliquot's own answers are refusals.
+Duration time_held();
+bool is_refusal(trace::Number result);
+
+class TracedCall {
+ public:
+  TracedCall(unsigned function, const void* arguments);
+  explicit TracedCall(unsigned stub);
+
+  // For a function without a hook.
+  void* target();
+
+  // For a hook, each time that it makes the program's call.
+  template <class Result>
+  Result note_answer(Result result) {
+    answer_ = result;
+    return result;
+  }
+
+  void finish(trace::Number result);
+
+ private:
+  unsigned route_;
+  bool went_to_driver_ = false;
+  std::optional<trace::Number> answer_;
+  Duration held_before_ = time_held();
+  trace::Recording recording_;
+};
+
+}  // namespace aliquot::shim

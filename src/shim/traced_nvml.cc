@@ -1,0 +1,14 @@
+#include <nvml.h>
+
+#include "shim/traced_call.h"
+
+namespace aliquot::shim {
+
+Duration time_held() { return {}; }
+
+// The hooks' other errors, such as too little room for a list, are what the driver would say of the share.
+bool is_refusal(trace::Number result) {
+  return result == NVML_ERROR_NO_PERMISSION || result == NVML_ERROR_UNKNOWN;
+}
+
+}  // namespace aliquot::shim

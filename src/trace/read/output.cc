@@ -1,0 +1,59 @@
+#include "trace/read/output.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <climits>
+#include <cstring>
+
+#include "base/file.h"
+#include "host/messages.h"
+
+namespace aliquot::trace {
+
+bool write_all(int descriptor, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = write(descriptor, bytes.data(), bytes.size());
+    if (count >= 0) {
+      bytes.remove_prefix(count);
+    } else if (errno == EAGAIN) {
+      pollfd writable{descriptor, POLLOUT, 0};
+      poll(&writable, 1, -1);
+    } else if (errno != EINTR) {
+      return false;
+    }
+  }
+  return true;
+}
+
+Output::Output(const std::optional<std::string>& path)
+    : name_(path == "-" ? "stdout" : path.value_or("stderr")) {
+  const bool is_named = path && path != "-";
+  const int opened = is_named ? open(path->c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NOCTTY | O_CLOEXEC, 0666)
+                     : path   ? STDOUT_FILENO
+                              : STDERR_FILENO;
+  if (opened >= 0) descriptor_ = fcntl(opened, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+  if (descriptor_ < 0) throw_errno("cannot write the trace to " + name_);
+  if (is_named) close(opened);
+  is_pipe_ = S_ISFIFO(facts_of(descriptor_).value_or(FileFacts{}).mode);
+}
+
+Output::~Output() { close(descriptor_); }
+
+void Output::write_lines(std::string_view lines) {
+  while (!lines.empty() && !has_failed_) {
+    size_t size = lines.size();
+    // The job may write to the same pipe, and only so much at once is safe from being split by that.
+    if (is_pipe_ && size > PIPE_BUF) {
+      const size_t last = lines.rfind('\n', PIPE_BUF - 1);
+      size = (last != std::string_view::npos ? last : lines.find('\n')) + 1;
+    }
+    has_failed_ = !write_all(descriptor_, lines.substr(0, size));
+    if (has_failed_) warn("the trace is incomplete: cannot write to {}: {}", name_, std::strerror(errno));
+    lines.remove_prefix(size);
+  }
+}
+
+}  // namespace aliquot::trace

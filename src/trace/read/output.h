@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace aliquot::trace {
+
+// False, with errno, if not all could be written. It waits even where the descriptor would not.
+bool write_all(int descriptor, std::string_view bytes);
+
+// Where the log goes.
+class Output {
+ public:
+  // Without a path it is stderr, and "-" is stdout. Throws if it cannot be opened.
+  explicit Output(const std::optional<std::string>& path);
+  Output(const Output&) = delete;
+  Output& operator=(const Output&) = delete;
+  ~Output();
+
+  int descriptor() const { return descriptor_; }
+
+  // After a failure, which it reports, it drops everything: the job must go on.
+  void write_lines(std::string_view lines);
+
+ private:
+  std::string name_;
+  int descriptor_ = -1;
+  bool is_pipe_ = false;
+  bool has_failed_ = false;
+};
+
+}  // namespace aliquot::trace

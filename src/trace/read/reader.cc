@@ -1,0 +1,78 @@
+#include "trace/read/reader.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cctype>
+
+#include "base/environment.h"
+#include "host/messages.h"
+
+namespace aliquot::trace {
+namespace {
+
+// A ring takes a few milliseconds of the quickest calls, and 50 of kernel launches.
+constexpr Duration kShortestRest = 1ms;
+constexpr Duration kLongestRest = 16ms;
+constexpr size_t kRecordsOfABusyRound = 4096;
+
+bool is_in_an_environment(const std::string& folder) {
+  const std::string entry = '\0' + (kTraceVariable + ("=" + folder)) + '\0';
+  return std::ranges::any_of(list_folder("/proc"), [&](const std::string& process) {
+    return std::isdigit(static_cast<unsigned char>(name_of(process).front())) != 0 &&
+           ('\0' + File::try_open(process + "/environ", O_RDONLY).read_up_to(4 << 20)).find(entry) !=
+               std::string::npos;
+  });
+}
+
+}  // namespace
+
+// An open ring needs no name, and without one its room is freed however its two users end.
+void Reader::open_new_rings() {
+  for (const std::string& path : list_folder(folder_)) {
+    File file = File::try_open(path, O_RDWR | O_NOFOLLOW);
+    if (!file && (errno == EMFILE || errno == ENFILE)) return;
+    unlink(path.c_str());
+    try {
+      sources_.emplace_back(std::move(file), log_, options_.module_folder);
+    } catch (const std::runtime_error& error) {
+      warn("the trace lacks the calls in {}: {}", path, error.what());
+    }
+  }
+}
+
+size_t Reader::merge_records() {
+  std::vector<Source*> ready;
+  for (Source& source : sources_) {
+    if (source.ring().peek() != nullptr) ready.push_back(&source);
+  }
+  size_t count = 0;
+  for (; !ready.empty(); ++count) {
+    const auto earliest =
+        std::ranges::min_element(ready, {}, [](Source* each) { return each->ring().peek()->time; });
+    (*earliest)->take_record();
+    if ((*earliest)->ring().peek() == nullptr) ready.erase(earliest);
+  }
+  return count;
+}
+
+Duration Reader::read_round(bool is_last) {
+  const Time began = Clock::now();
+  open_new_rings();
+  for (Source& source : sources_) source.ring().begin_round();
+  const size_t count = merge_records();
+  for (Source& source : sources_) source.end_round(began, is_last);
+  sources_.remove_if([](Source& source) { return source.ring().is_last_round(); });
+  log_.flush();
+  rest_ = count > 0 ? kShortestRest : std::clamp(2 * rest_, kShortestRest, kLongestRest);
+  return count >= kRecordsOfABusyRound ? 0ns : rest_;
+}
+
+// Twice, because a look misses a process that forks and exits, or is in the middle of an exec.
+bool Reader::has_writers() const {
+  if (!sources_.empty() || is_in_an_environment(folder_)) return true;
+  sleep_for(kShortestRest);
+  return is_in_an_environment(folder_) || !list_folder(folder_).empty();
+}
+
+}  // namespace aliquot::trace
