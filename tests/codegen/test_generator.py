@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 
 from codegen import api
+from codegen.header import read_header
+from codegen.schema import Schema
 
 ROOT = Path(__file__).parents[2]
 
@@ -23,8 +25,29 @@ def check(key, header):
 
 @pytest.mark.parametrize("release", ["cuda12", "cuda13"])
 @pytest.mark.parametrize("key", ["cuda", "nvml"])
-def test_every_function_of_both_releases_is_classified(release, key):
-    assert api.load(key, header_of(release, key), "c++").unclassified() == []
+def test_every_function_of_both_releases_is_classified_and_has_a_format(release, key):
+    loaded = api.load(key, header_of(release, key), "c++")
+    assert loaded.unclassified() == []
+    schema = Schema(loaded)
+    assert sorted(schema.gaps) == []
+    assert len(schema.functions) == len(loaded.functions) > 300
+    assert release == "cuda12" or schema.notes.unused == set()
+
+
+def test_what_a_declaration_does_not_tell_is_a_gap_in_the_formats(tmp_path):
+    header = tmp_path / "newer.h"
+    header.write_text(
+        "typedef int CUresult; typedef struct { union { int a; } u; int* b; } CUnew;\n"
+        "CUresult cuNew(const CUnew* given, char* text, int* items, int count, unsigned flags);\n"
+    )
+    rules = {"status": "CUresult", "formats": {}}
+    assert Schema(api.Api("cuda", rules, read_header(header, "", "cu", "c++"), [])).gaps == {
+        "CUnew.u a: for which tag?",
+        "CUnew b: how many does it point to?",
+        "cuNew.text: how much room has the text?",
+        "cuNew items: is it a list?",
+        "cuNew flags: which flags?",
+    }
 
 
 @pytest.mark.parametrize(

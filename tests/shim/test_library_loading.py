@@ -23,6 +23,9 @@ memmove memset mmap munmap opendir prctl pthread_create pthread_detach pthread_m
 pthread_mutex_trylock pthread_mutex_unlock pthread_once pthread_self pthread_setname_np pthread_sigmask
 readdir realloc realpath secure_getenv sigfillset strchr strcmp strerror strlen strncmp strtoul syscall
 """
+ALLOWED_FOR_TRACING = "pthread_attr_destroy pthread_attr_getstack pthread_getattr_np"
+
+both_sets = pytest.mark.parametrize("built", ["", "trace"], ids=["plain", "traced"], indirect=True)
 
 
 def output(*command, **environment):
@@ -38,8 +41,8 @@ def compile_c(target, source, *flags, compiler="cc"):
 
 
 @pytest.fixture
-def built(build_dir):
-    return build_dir / "lib" / "aliquot"
+def built(request, build_dir):
+    return build_dir / "lib" / "aliquot" / getattr(request, "param", "")
 
 
 @pytest.fixture
@@ -47,6 +50,7 @@ def preload(built):
     return ":".join(str(built / name) for name in LIBRARIES)
 
 
+@both_sets
 @pytest.mark.parametrize("library", LIBRARIES[:2])
 def test_a_library_needs_only_an_old_libc(built, library):
     lines = output("readelf", "-d", built / library).stdout.splitlines()
@@ -54,9 +58,11 @@ def test_a_library_needs_only_an_old_libc(built, library):
     assert needed == {"libc.so.6", "libdl.so.2", "libpthread.so.0"}
     imports = [line.split() for line in output("nm", "-Du", built / library).stdout.splitlines()]
     assert ["U", "dlopen"] in imports
-    assert {name for kind, name in imports if kind == "U"} <= set(ALLOWED_IMPORTS.split())
+    allowed = ALLOWED_IMPORTS + (ALLOWED_FOR_TRACING if built.name == "trace" else "")
+    assert {name for kind, name in imports if kind == "U"} <= set(allowed.split())
 
 
+@both_sets
 @pytest.mark.parametrize(
     "command", [["sh", "-c", "echo hi; exit 3"], ["ls", "/"], [sys.executable, "-c", "1/0"]]
 )
@@ -83,6 +89,7 @@ def without_a_driver():
     return codes, name.decode(), nvml.dll.nvmlErrorString(nvml.raw("nvmlInit_v2")).decode()
 
 
+@both_sets
 def test_a_missing_driver_gives_the_usual_error_and_one_line(jobs, preload, tmp_path):
     job = jobs.start(without_a_driver, env={"LD_PRELOAD": preload, "ALIQUOT_DRIVER_DIR": tmp_path})
     assert job.result() == [[cu.NO_DEVICE] * 3, "CUDA_ERROR_NO_DEVICE", "Driver Not Loaded"]
@@ -205,12 +212,13 @@ def test_musl_and_static_programs_run_with_a_warning(share, tmp_path, compiler, 
     assert "warning" in run.stderr and kind in run.stderr
 
 
+@both_sets
 @pytest.mark.parametrize("machine", ["native", "aarch64"])
 def test_a_stub_passes_every_argument_and_a_hook_reports_its_failure(build_dir, built, tmp_path, machine):
     compiler, emulator = "cc", []
     if machine == "aarch64":
         compiler, emulator = "aarch64-linux-gnu-gcc", ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]
-        built = build_dir.with_name("build-aarch64") / "lib" / "aliquot"
+        built = build_dir.with_name("build-aarch64") / built.relative_to(build_dir)
         if not (built / "libcuda.so.1").exists() or not shutil.which(emulator[0]):
             pytest.skip("needs qemu-user and ./dev build aarch64")
     compile_c(tmp_path / "libcuda.so.1", "arguments.c", "-DDRIVER", "-shared", "-fPIC", compiler=compiler)

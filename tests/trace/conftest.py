@@ -1,0 +1,49 @@
+import json
+import time
+
+import pytest
+
+
+class Trace:
+    """Runs a function under `aliquot trace` on the simulated GPUs, and reads the log."""
+
+    def __init__(self, aliquot, jobs, path):
+        self.aliquot, self.jobs, self.path = aliquot, jobs, path
+
+    def prefix(self, *flags, form="json"):
+        return [self.aliquot, "trace", "--simulate", "-o", self.path, "--format", form, *flags, "--"]
+
+    def start(self, function, *arguments, flags=(), form="json", env=None):
+        return self.jobs.start(function, *arguments, prefix=self.prefix(*flags, form=form), env=env)
+
+    def run(self, function, *arguments, **options):
+        """What the function returns. Aliquot must have nothing to complain of."""
+        job = self.start(function, *arguments, **options)
+        result = job.result()
+        assert job.stderr == ""
+        return result
+
+    def lines(self):
+        return self.path.read_text().split("\n")[:-1] if self.path.exists() else []
+
+    def calls(self, function=None):
+        return [call for call in map(json.loads, self.lines()) if function in (None, call["function"])]
+
+    def call(self, function):
+        [only] = self.calls(function)
+        return only
+
+    def names(self):
+        return [call["function"] for call in self.calls()]
+
+    @staticmethod
+    def wait_until(condition):
+        deadline = time.monotonic() + 30
+        while not condition():
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+
+
+@pytest.fixture
+def trace(aliquot, jobs, tmp_path):
+    return Trace(aliquot, jobs, tmp_path / "calls.log")
