@@ -75,6 +75,9 @@ A job also needs what is put at the front of its
 and
 .BR LD_LIBRARY_PATH .
 .TP
+.B ALIQUOT_TRACE
+Set for a traced job, to the folder through which its calls reach the log.
+.TP
 .B CUDA_VISIBLE_DEVICES
 A share has the GPUs that its caller can see, and
 .B \-\-gpus
