@@ -160,7 +160,8 @@ class Schema:
         elif self.api.key == "nvml" and self.body_of(member.node.type):
             inside = replace(site, note=member.note)
             phases = self.phases_within(self.describe(member.node.type, inside))
-            direction = "out" if phases == {AFTER} else "inout" if AFTER in phases else "in"
+            is_written = AFTER in phases or (BOTH in phases and site.is_query)
+            direction = "out" if phases == {AFTER} else "inout" if is_written else "in"
         else:
             direction = "out"
         return replace(member, note=member.note | {"direction": direction})

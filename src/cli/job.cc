@@ -49,7 +49,9 @@ Job::Job(const RunFlags& flags, std::vector<std::string> words, const std::files
   if (flags.name) ShareName::parse(*flags.name, "--name");
   const CheckedCommand command = check_command(words_);
   if (command.program.empty()) throw CannotRun(words_.front(), ENOENT);
+  if (access(command.program.c_str(), X_OK) != 0) throw CannotRun(words_.front(), errno);
   prepare(flags, libraries);
+  if (flags.report) before_ = monitor::JobRecord::read(placement_.share.folder, placement_.cards);
   if (command.warning) warn("{}", *command.warning);
 }
 
@@ -88,6 +90,19 @@ void Job::prepare(const RunFlags& flags, const std::filesystem::path& built) {
 void Job::replace_this_process() {
   const int cause = execute(words_);
   throw CannotRun(words_.front(), cause);
+}
+
+void Job::conclude(const Ending& ending) const {
+  if (!before_) end_like(ending);
+  try {
+    const auto& [share, cards, has_joined] = placement_;
+    auto record = monitor::JobRecord::read(share.folder, cards);
+    record.subtract(*before_);
+    std::fputs(monitor::format_report(record, read_policy(share.folder), ending.took, has_joined).c_str(), stderr);
+  } catch (const std::runtime_error& error) {
+    warn("there is no report: {}", error.what());
+  }
+  end_like(ending);
 }
 
 Ending Job::run_as_child(const Chore& chore) {

@@ -3,6 +3,7 @@
 #include "cli/placement.h"
 #include "cli/supervisor.h"
 #include "host/installation.h"
+#include "monitor/job_report.h"
 
 namespace aliquot {
 
@@ -21,12 +22,15 @@ class Job {
 
   // For commands that have more to do while the job runs or afterwards; see supervise().
   Ending run_as_child(const Chore& chore = {});
+  // Prints the report, if one was asked for, and ends this process as the job ended.
+  [[noreturn]] void conclude(const Ending& ending) const;
 
  private:
   void prepare(const RunFlags& flags, const std::filesystem::path& built);
 
   std::vector<std::string> words_;
   Placement placement_;
+  std::optional<monitor::JobRecord> before_;  // for a report
 };
 
 // The command cannot be started. Its status is a shell's for the same cause.

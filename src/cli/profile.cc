@@ -54,7 +54,7 @@ void profile_job(const RunFlags& run_flags, const ProfileFlags& flags, std::vect
   check_no_other_profiler();
   choose_cupti(flags.cupti);
   Job job(run_flags, std::move(words));
-  end_like(run_profiled(job, flags));
+  job.conclude(run_profiled(job, flags));
 }
 
 }  // namespace aliquot

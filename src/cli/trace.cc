@@ -56,7 +56,7 @@ void trace_job(const RunFlags& run_flags, const TraceFlags& flags, std::vector<s
   if (words.empty()) refuse("name the job to trace, as in: aliquot trace -o calls.log -- python train.py");
   Job job(run_flags, std::move(words), traced_library_folder());
   if (flags.module_folder) make_module_folder(*flags.module_folder);
-  end_like(run_traced(job, options, flags.output));
+  job.conclude(run_traced(job, options, flags.output));
 }
 
 }  // namespace aliquot

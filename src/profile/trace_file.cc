@@ -3,12 +3,16 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include "host/interruption.h"
+#include "host/messages.h"
 #include "monitor/printable.h"
 
 namespace aliquot::profile {
 namespace {
 
 constexpr size_t kWriteBytes = 1 << 20;
+
+volatile std::sig_atomic_t is_interrupted = 0;
 
 // The format's unit, to the nanosecond. The time is not negative.
 std::string microseconds(Duration time) { return fmt::format("{}.{:03}", time / 1us, (time % 1us).count()); }
@@ -26,6 +30,7 @@ std::string json_text(std::string_view text) {
 
 TraceFile::TraceFile(const File& file, std::string path, Time origin)
     : file_(file), path_(std::move(path)), origin_(origin) {
+  become_interruptible([](int) { is_interrupted = 1; });
   text_ = fmt::format(R"({{"displayTimeUnit":"ns","otherData":{{"monotonic_origin_ns":{}}},"traceEvents":[)",
                       origin.time_since_epoch().count());
 }
@@ -78,6 +83,7 @@ void TraceFile::begin_event(char phase, Track track) {
 void TraceFile::write_out() {
   for (std::string_view rest = text_; !rest.empty();) {
     const ssize_t count = write(file_.descriptor(), rest.data(), rest.size());
+    if (is_interrupted != 0) refuse("interrupted while writing {}", path_);
     if (count < 0) throw_errno("cannot write " + path_);
     rest.remove_prefix(count);
   }

@@ -173,3 +173,10 @@ def test_ctrl_c_at_the_terminal_reaches_the_job_once(share, tmp_path):
         status = os.waitpid(pid, 0)[1]
         os.close(terminal)
     assert (status, log.read_text()) == (0, "interrupt\n")
+
+
+@pytest.mark.parametrize("command", ["trace", "profile"])
+def test_trace_and_profile_report_too(jobs, aliquot, tmp_path, command):
+    job = jobs.start(use, prefix=[aliquot, command, "--simulate", "--report", "-o", tmp_path / "out", "--"])
+    job.result()
+    assert "peak memory  1.5 GiB" in job.stderr

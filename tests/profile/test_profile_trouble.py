@@ -1,7 +1,9 @@
 """What `profile` does when CUPTI, the job or the files let it down. The job is never the worse for it."""
 
 import ctypes
+import os
 import resource
+import select
 import shutil
 import signal
 import time
@@ -207,6 +209,18 @@ def test_records_that_cannot_be_written_do_not_end_the_job(jobs, profile, trace_
     assert job.result() == "same"
     assert "File too large" in job.stderr and "the last records may be missing" in job.stderr
     assert 0 < len(ChromeTrace(trace_file).slices("call")) < 2000
+
+
+def test_sigterm_ends_the_writing_of_a_trace_that_nobody_reads(jobs, aliquot, tmp_path, scratch):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
+    prefix = [aliquot, "profile", "--simulate", "-o", pipe, "--"]
+    job = jobs.start(launch, 500, prefix=prefix)
+    assert select.select([reader], [], [], 30)[0]
+    job.process.terminate()
+    assert (job.wait(10), "interrupted" in job.stderr) == (125, True)
+    os.close(reader)
+    assert os.listdir(scratch) == []
 
 
 def test_the_default_file_is_always_a_new_one(aliquot, tmp_path):

@@ -13,8 +13,8 @@ using testing::AllOf;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
-constexpr uint64_t kMiB = uint64_t{1} << 20;
-constexpr uint64_t kGiB = uint64_t{1} << 30;
+constexpr uint64_t kMebibyte = uint64_t{1} << 20;
+constexpr uint64_t kGibibyte = uint64_t{1} << 30;
 
 template <typename Parser>
 void expect_refused(Parser parse, const std::string& text, const char* cause) {
@@ -25,24 +25,24 @@ void expect_refused(Parser parse, const std::string& text, const char* cause) {
 TEST(MemorySize, EveryUnitIsBinaryInAnySpelling) {
   for (const char* text : {"4GiB", "4Gi", "4GB", "4g", "4 gib", "4gI", " 4G\n", "4096MiB", "4096m",
                            "4194304kb", "4294967296", "4294967296B", "4294967296 bytes", "0.00390625T"}) {
-    EXPECT_EQ(parse_memory_size(text), MemorySize{.bytes = 4 * kGiB}) << text;
+    EXPECT_EQ(parse_memory_size(text), MemorySize{.bytes = 4 * kGibibyte}) << text;
   }
 }
 
 TEST(MemorySize, FractionsAreExactAndRoundDownToAByte) {
-  EXPECT_EQ(parse_memory_size("1.5GiB").bytes, 1536 * kMiB);
-  EXPECT_EQ(parse_memory_size(".5G").bytes, 512 * kMiB);
-  EXPECT_EQ(parse_memory_size("0.1G").bytes, kGiB / 10);
+  EXPECT_EQ(parse_memory_size("1.5GiB").bytes, 1536 * kMebibyte);
+  EXPECT_EQ(parse_memory_size(".5G").bytes, 512 * kMebibyte);
+  EXPECT_EQ(parse_memory_size("0.1G").bytes, kGibibyte / 10);
   EXPECT_EQ(parse_memory_size("15.99999999999999999999999EiB").bytes, UINT64_MAX);
   EXPECT_EQ(parse_memory_size("18446744073709551615").bytes, UINT64_MAX);
 }
 
 TEST(MemorySize, APercentageIsOfTheCard) {
   EXPECT_EQ(parse_memory_size("25%"), MemorySize{.percent = 25});
-  EXPECT_EQ(parse_memory_size("25 %").of(80 * kGiB), 20 * kGiB);
+  EXPECT_EQ(parse_memory_size("25 %").of(80 * kGibibyte), 20 * kGibibyte);
   EXPECT_EQ(parse_memory_size("100%").of(UINT64_MAX), UINT64_MAX);
-  EXPECT_EQ(parse_memory_size("0.000000000001%").of(kGiB), 1U);
-  EXPECT_EQ(parse_memory_size("1MiB").of(80 * kGiB), kMiB);
+  EXPECT_EQ(parse_memory_size("0.000000000001%").of(kGibibyte), 1U);
+  EXPECT_EQ(parse_memory_size("1MiB").of(80 * kGibibyte), kMebibyte);
 }
 
 TEST(MemorySize, ARefusalQuotesTheTextAndNamesTheCause) {
@@ -83,9 +83,9 @@ TEST(Percent, ARefusalQuotesTheTextAndNamesTheCause) {
 }
 
 TEST(QuantityText, ExactFormsAreTheShortestThatLoseNothing) {
-  EXPECT_EQ(to_string({.bytes = 8 * kGiB}), "8GiB");
-  EXPECT_EQ(to_string({.bytes = 1536 * kMiB}), "1536MiB");
-  EXPECT_EQ(to_string({.bytes = kMiB + 1}), "1048577B");
+  EXPECT_EQ(to_string({.bytes = 8 * kGibibyte}), "8GiB");
+  EXPECT_EQ(to_string({.bytes = 1536 * kMebibyte}), "1536MiB");
+  EXPECT_EQ(to_string({.bytes = kMebibyte + 1}), "1048577B");
   EXPECT_EQ(to_string({.percent = 0.00001}), "0.00001%");
   EXPECT_EQ(format_percent(30), "30%");
 }
@@ -93,7 +93,7 @@ TEST(QuantityText, ExactFormsAreTheShortestThatLoseNothing) {
 TEST(QuantityText, ExactFormsParseBackToAnEqualValue) {
   std::mt19937_64 random(1);
   for (int i = 0; i < 2000; ++i) {
-    const MemorySize size{.bytes = (random() << (random() % 64)) | (kMiB << (random() % 44))};
+    const MemorySize size{.bytes = (random() << (random() % 64)) | (kMebibyte << (random() % 44))};
     ASSERT_EQ(parse_memory_size(to_string(size)), size);
     const auto digits = static_cast<double>(std::uniform_int_distribution<int64_t>(1e9, 1e11)(random));
     const double percent = digits / 1e9;
@@ -106,10 +106,10 @@ TEST(QuantityText, ExactFormsParseBackToAnEqualValue) {
 TEST(QuantityText, BytesForPeopleHaveAtMostOneDecimal) {
   EXPECT_EQ(format_bytes(0), "0 B");
   EXPECT_EQ(format_bytes(1023), "1023 B");
-  EXPECT_EQ(format_bytes(518 * kMiB), "518 MiB");
-  EXPECT_EQ(format_bytes(1000 * kMiB), "1000 MiB");
-  EXPECT_EQ(format_bytes(1536 * kMiB), "1.5 GiB");
-  EXPECT_EQ(format_bytes(kGiB - 1), "1 GiB");
+  EXPECT_EQ(format_bytes(518 * kMebibyte), "518 MiB");
+  EXPECT_EQ(format_bytes(1000 * kMebibyte), "1000 MiB");
+  EXPECT_EQ(format_bytes(1536 * kMebibyte), "1.5 GiB");
+  EXPECT_EQ(format_bytes(kGibibyte - 1), "1 GiB");
   EXPECT_EQ(format_bytes(UINT64_MAX), "16 EiB");
 }
 

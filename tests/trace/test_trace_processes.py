@@ -130,6 +130,8 @@ def test_threads_wait_for_a_slow_reader_and_lose_nothing(trace):
     for call in trace.calls()[1:]:
         ordinals.setdefault(call["tid"], []).append(call["arguments"]["ordinal"])
     assert list(ordinals.values()) == [list(range(FLOOD // 40))] * 40
+    held = max(trace.calls(), key=lambda call: call["held_ns"])
+    assert 0 < held["held_ns"] <= held["duration_ns"]
 
 
 def test_a_dead_reader_does_not_hang_the_job_and_the_loss_is_reported(trace, state_dir):
@@ -219,6 +221,21 @@ def test_a_child_that_outlives_the_job_is_still_traced_and_the_command_returns(t
     assert trace.names() == ["cuInit"]
 
 
+def test_a_captured_stderr_is_closed_although_a_process_is_left(aliquot, tmp_path):
+    os.mkfifo(gate := tmp_path / "gate")
+    try:
+        ended = command.run(aliquot, "trace", "--simulate", "sh", "-c", 'cat "$0" >/dev/null 2>&1 &', gate)
+    finally:
+        gate.write_text("")
+    assert (ended.returncode, "-o FILE would go on" in ended.stderr) == (0, True)
+
+
+def test_a_job_that_is_not_executable_leaves_the_earlier_log(trace):
+    trace.path.write_text("earlier")
+    assert command.run(*trace.prefix(), trace.path).returncode == 126
+    assert trace.path.read_text() == "earlier"
+
+
 def allocate_too_much():
     return Cuda.start().raw("cuMemAlloc_v2", ctypes.byref(ctypes.c_uint64()), 2 * GIB)
 
@@ -241,3 +258,8 @@ def test_a_skipped_call_takes_no_room_in_the_ring(trace):
     finally:
         os.kill(reader, signal.SIGCONT)
     assert (job.result(), trace.calls()) == (FLOOD, [])
+
+
+def test_calls_that_the_driver_makes_to_its_own_exports_are_logged_within_the_outer_one(trace):
+    command.output(*trace.prefix(), sys.executable, "-c", CALL_ONCE, env={"ALIQUOT_SIM_REENTRANT_INIT": 1})
+    assert trace.names() == ["cuDriverGetVersion", "cuInit", "cuInit"]

@@ -99,6 +99,8 @@ def test_every_function_of_the_headers_is_logged_with_every_argument(trace, fold
         for parameter, text in parameters:
             if arguments[parameter] == pointer and parameter not in outputs and "void *" not in text:
                 not_followed.add(parameter)
+    for name in ["nvmlGpmMetricsGet", "nvmlDeviceGetDramEncryptionMode", "nvmlDeviceReadPRMCounters_v1"]:
+        assert calls[name]["outputs"], "a query whose struct is both read and written"
     written_on_failure = {"failIdx", "errorIndex", "phErrorNode", "logBuffer"}
     while_capturing = {"id_out", "graph_out", "dependencies_out", "edgeData_out", "numDependencies_out"}
     of_rank_zero = {"globalStrides", "pixelBoxLowerCorner", "pixelBoxUpperCorner"}

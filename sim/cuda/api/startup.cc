@@ -17,11 +17,12 @@ void reenter_through_global_scope(unsigned flags) {
   thread_local bool inside = false;
   if (inside) return;
   inside = true;
+  void* program = dlopen(nullptr, RTLD_LAZY);  // Under -Bsymbolic, RTLD_DEFAULT would find this library first.
   int version = 0;
-  if (void* found = dlsym(RTLD_DEFAULT, "cuDriverGetVersion")) {
+  if (void* found = dlsym(program, "cuDriverGetVersion")) {
     reinterpret_cast<decltype(&cuDriverGetVersion)>(found)(&version);
   }
-  if (void* found = dlsym(RTLD_DEFAULT, "cuInit")) reinterpret_cast<decltype(&cuInit)>(found)(flags);
+  if (void* found = dlsym(program, "cuInit")) reinterpret_cast<decltype(&cuInit)>(found)(flags);
   inside = false;
 }
 

@@ -141,7 +141,8 @@ void start_recording() {
   pthread_atfork(nullptr, nullptr, [] { stage = kOver; });
   // After CUPTI's own handlers, so that it runs before them.
   std::atexit(finish_recording);
-  enter_stage(kRecording);
+  std::uint32_t expected = kStarting;  // unless the writer has failed already
+  if (stage.compare_exchange_strong(expected, kRecording)) wake_sleepers(stage);
 }
 
 }  // namespace

@@ -28,6 +28,11 @@ bool write_all(int descriptor, std::string_view bytes) {
   return true;
 }
 
+bool is_pipe_or_socket(int descriptor) {
+  const mode_t mode = facts_of(descriptor).value_or(FileFacts{}).mode;
+  return S_ISFIFO(mode) || S_ISSOCK(mode);
+}
+
 Output::Output(const std::optional<std::string>& path)
     : name_(path == "-" ? "stdout" : path.value_or("stderr")) {
   const bool is_named = path && path != "-";
@@ -37,6 +42,7 @@ Output::Output(const std::optional<std::string>& path)
   if (opened >= 0) descriptor_ = fcntl(opened, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
   if (descriptor_ < 0) throw_errno("cannot write the trace to " + name_);
   if (is_named) close(opened);
+  is_captured_ = !is_named && is_pipe_or_socket(descriptor_);
   is_pipe_ = S_ISFIFO(facts_of(descriptor_).value_or(FileFacts{}).mode);
 }
 

@@ -8,6 +8,8 @@ namespace aliquot::trace {
 // False, with errno, if not all could be written. It waits even where the descriptor would not.
 bool write_all(int descriptor, std::string_view bytes);
 
+bool is_pipe_or_socket(int descriptor);
+
 // Where the log goes.
 class Output {
  public:
@@ -22,9 +24,13 @@ class Output {
   // After a failure, which it reports, it drops everything: the job must go on.
   void write_lines(std::string_view lines);
 
+  // Whether it is a stream of the command's own that somebody reads to its end.
+  bool is_captured() const { return is_captured_; }
+
  private:
   std::string name_;
   int descriptor_ = -1;
+  bool is_captured_ = false;
   bool is_pipe_ = false;
   bool has_failed_ = false;
 };

@@ -14,6 +14,7 @@
 
 #include "base/environment.h"
 #include "base/text.h"
+#include "host/interruption.h"
 #include "host/messages.h"
 #include "host/share_name.h"
 #include "trace/read/reader.h"
@@ -82,8 +83,7 @@ char hear(int socket) {
 
 // Whoever captures the command's stderr waits for the pipe to close.
 void release_captured_stderr() {
-  const mode_t mode = facts_of(STDERR_FILENO).value_or(FileFacts{}).mode;
-  if (S_ISFIFO(mode) || S_ISSOCK(mode)) dup2(File::try_open("/dev/null", O_RDWR).descriptor(), STDERR_FILENO);
+  if (is_pipe_or_socket(STDERR_FILENO)) dup2(File::try_open("/dev/null", O_RDWR).descriptor(), STDERR_FILENO);
 }
 
 // The reader must keep no lease and no pipe open. A signal that is meant to end the job must not end it
@@ -127,7 +127,10 @@ bool read_for(Reader& reader, Duration length, Duration between_looks) {
 bool read_all(const std::string& folder, const Options& options, Output& output, int socket) {
   Reader reader(folder, options, output);
   read_while_job_runs(reader, socket);
-  const bool goes_on = read_for(reader, kWaitForHelpers, 10ms);
+  const bool has_writers = read_for(reader, kWaitForHelpers, 10ms);
+  const bool goes_on = has_writers && !output.is_captured();
+  if (has_writers && !goes_on)
+    warn("processes of the job are still running; -o FILE would go on tracing them");
   if (goes_on) {
     reader.conclude();
     warn("processes of the job are still running; the trace goes on until they end, in process {}", getpid());
@@ -152,17 +155,6 @@ bool read_all(const std::string& folder, const Options& options, Output& output,
   }
   remove_folder(folder);
   _exit(0);
-}
-
-// The job has ended, so these are no longer passed on. One that came for the job must not cut the wait short.
-void become_interruptible() {
-  sigset_t signals{};
-  sigemptyset(&signals);
-  for (const int each : {SIGINT, SIGTERM}) {
-    std::signal(each, std::signal(each, SIG_IGN));
-    sigaddset(&signals, each);
-  }
-  sigprocmask(SIG_UNBLOCK, &signals, nullptr);
 }
 
 }  // namespace

@@ -15,7 +15,8 @@ Recording::Recording(const Schema& schema, unsigned function, const void* argume
   if (writer == nullptr || !writer->wants(function)) return;
   if (function_->has_input_pointers) inputs_.add_arguments(*function_, arguments);
   const Data given(static_cast<const char*>(arguments), schema.types[function_->arguments].size);
-  position_ = writer->write(RecordKind::kEntry, given, inputs_.blocks(), function);
+  waited_ = writer->wait_for_room(padded(given.size()) + inputs_.blocks().size());
+  position_ = writer->write(RecordKind::kEntry, given, inputs_.blocks(), function, Clock::now() - waited_);
 }
 
 Recording::Recording(const Schema& schema, std::string_view name)
@@ -35,8 +36,9 @@ void Recording::finish(Number result, Duration held, bool is_refused) {
     } else if (function_ != nullptr && result == 0 && function_->has_output_pointers) {
       outputs.add_arguments(*function_, arguments_);
     }
-    const Return ending{*position_, result, held, is_refused};
-    writer->write(RecordKind::kReturn, data_of(ending), outputs.blocks(), 0, now);
+    const Duration waited = writer->wait_for_room(padded(sizeof(Return)) + outputs.blocks().size());
+    const Return ending{*position_, result, held + waited_ + waited, is_refused};
+    writer->write(RecordKind::kReturn, data_of(ending), outputs.blocks(), 0, now + waited);
     outputs.release();
   }
   inputs_.release();

@@ -21,6 +21,7 @@ class Recording {
   const void* arguments_ = nullptr;
   std::optional<std::uint64_t> position_;  // of the entry, if the call is recorded
   Capture inputs_;
+  Duration waited_{};  // for room in the ring
 };
 
 // From here on the log shows the handle with this name, or with that of the handle `like`.

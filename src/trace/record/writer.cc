@@ -9,6 +9,7 @@
 #include <stdexcept>
 
 #include "base/environment.h"
+#include "base/in_place.h"
 #include "base/lazy.h"
 #include "base/log.h"
 
@@ -51,6 +52,7 @@ void fill_with_zeros(const File& file, size_t size) {
   errno = EFBIG;
   if (syscall(SYS_prlimit64, 0, RLIMIT_FSIZE, nullptr, &limit) == 0 && limit.rlim_cur < size)
     throw_errno("cannot make its ring");  // Trying would raise SIGXFSZ.
+  have_rewritten_in_place(file);
   const std::string zeros(size_t{64} << 10, '\0');
   while (size > 0) {
     const long count = syscall(SYS_write, file.descriptor(), zeros.data(), std::min(size, zeros.size()));
@@ -130,6 +132,21 @@ bool Writer::wait_for_reader(std::uint64_t tail) {
       return false;
   }
   return true;
+}
+
+Duration Writer::wait_for_room(size_t size) {
+  std::optional<Time> start;
+  while (true) {
+    const std::uint64_t tail = ring_->tail.load(std::memory_order_acquire);
+    const std::uint64_t end = ring_->head.load(std::memory_order_relaxed) + sizeof(Record) + padded(size);
+    if (end - tail <= Ring::kSize) break;
+    if (!start) start = Clock::now();
+    if (!wait_for_reader(tail)) {
+      stop("the reader has ended");
+      break;
+    }
+  }
+  return start ? Clock::now() - *start : Duration{};
 }
 
 std::optional<std::uint64_t> Writer::claim(size_t size) {

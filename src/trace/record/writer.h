@@ -39,6 +39,9 @@ class Writer {
   // without a time is given the time at which it found room. Returns its position.
   std::uint64_t write(RecordKind kind, Data first, Data second = {}, unsigned function = 0, Time time = {});
 
+  // Lets a call know how long the log holds it up. It reserves nothing, so another thread may come first.
+  Duration wait_for_room(size_t size);
+
   bool wants_modules() const { return wants_modules_; }
   bool wants(unsigned function) const { return function >= selection_.size() || selection_[function] != 0; }
 
