@@ -67,6 +67,7 @@ Machine::Machine(const std::string& folder) : folder_(folder) {
   std::uint64_t found = 0;
   if (layout_ != nullptr &&
       (layout_->version.compare_exchange_strong(found, kLayoutVersion) || found == kLayoutVersion)) {
+    pid_locks_ = open_or_create(folder + "/.simulated-pids");
     return;
   }
   const std::string cause = layout_ != nullptr ? "it has another version's layout" : std::strerror(errno);
@@ -78,6 +79,7 @@ Machine::Machine(const std::string& folder) : folder_(folder) {
 Machine::~Machine() {
   munmap(layout_, sizeof(Layout));
   close(descriptor_);
+  close(pid_locks_);
 }
 
 Machine* Machine::of_this_process() {
@@ -112,6 +114,19 @@ bool Machine::is_locked(std::int64_t byte) const {
 
 void* Machine::map_contents(std::uint32_t index) const {
   return map_part(descriptor_, contents_offset(index), kContentBytes);
+}
+
+void Machine::announce_pid(std::uint32_t slot) const {
+  auto range = byte_range(slot, F_RDLCK);
+  fcntl(pid_locks_, F_SETLK, &range);
+}
+
+void Machine::localise_pids(std::vector<ProcessUse>& processes) const {
+  for (ProcessUse& process : processes) {
+    auto range = byte_range(process.owner.slot, F_WRLCK);
+    if (fcntl(pid_locks_, F_GETLK, &range) == 0 && range.l_type != F_UNLCK) process.pid = range.l_pid;
+  }
+  std::erase_if(processes, [](const ProcessUse& process) { return process.pid == 0; });
 }
 
 void Machine::reap(std::uint32_t slot) const {

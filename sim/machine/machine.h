@@ -46,6 +46,11 @@ class Machine {
   // The kContentBytes of an export, for the caller to unmap; null on failure.
   void* map_contents(std::uint32_t index) const;
 
+  // The kernel names the holder of a traditional lock in the asker's PID namespace, as driver 580 does its
+  // processes. Those that the caller cannot see are dropped.
+  void announce_pid(std::uint32_t slot) const;
+  void localise_pids(std::vector<ProcessUse>& processes) const;
+
   bool is_current(Owner owner) const { return layout_->slots[owner.slot].serial == owner.serial; }
   void reap(std::uint32_t slot) const;
   void reap_all() const;
@@ -67,6 +72,7 @@ class Machine {
   void add_orphans(int gpu, GpuUse& use) const;
 
   std::string folder_;
+  int pid_locks_ = -1;  // Closing it drops all of the process's locks on that file.
   int descriptor_ = -1;
   Layout* layout_ = nullptr;
 };

@@ -28,6 +28,7 @@ Tenant::Tenant(Machine& machine) : machine_(machine), locks_(machine.reopen()) {
       shared.histories[index][gpu].count = 0;
     }
     slot.pid = getpid();
+    machine.announce_pid(index);
     owner_ = {++shared.last_serial, index};
     raise_to(shared.slots_used, index + 1);
     slot.serial = owner_.serial;

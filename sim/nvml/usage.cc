@@ -35,6 +35,7 @@ GpuUse reported_use(nvmlDevice_t device) {
       process.bytes = earlier;
     }
   }
+  machine().localise_pids(use.processes);
   disguise_pids(use.processes);
   return use;
 }

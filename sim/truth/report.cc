@@ -25,7 +25,8 @@ class JsonList {
 };
 
 std::string describe_gpu(const Machine& machine, const Schedule& schedule, int gpu) {
-  const GpuUse use = machine.use_of(gpu);
+  GpuUse use = machine.use_of(gpu);
+  machine.localise_pids(use.processes);
   JsonList processes;
   for (const ProcessUse& process : use.processes) {
     processes.add(JsonList()
