@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "base/container.h"
 #include "base/lazy.h"
 
 namespace aliquot {
@@ -9,7 +10,10 @@ namespace {
 
 constinit Lazy<StartingEnvironment> captured;
 
-[[gnu::constructor]] void capture_at_load() { starting_environment(); }
+[[gnu::constructor]] void capture_at_load() {
+  starting_environment();
+  hold_container_lease();
+}
 
 }  // namespace
 
@@ -20,8 +24,14 @@ std::string variable(const char* name) {
 
 const StartingEnvironment& starting_environment() {
   return captured.get([] {
-    return std::make_unique<StartingEnvironment>(StartingEnvironment{
+    auto environment = std::make_unique<StartingEnvironment>(StartingEnvironment{
         variable(kShareVariable), variable(kDriverDirVariable), variable("LD_LIBRARY_PATH")});
+    // Variables can only add shares within the container's.
+    if (const Container* container = enclosing_container()) {
+      environment->shares = container->share + ":" + environment->shares;
+      environment->driver_dir = container->driver_dir;
+    }
+    return environment;
   });
 }
 

@@ -61,6 +61,9 @@ void create_share(const std::string& share, const LimitFlags& flags, const std::
                   bool simulate);
 void remove_share(const std::string& share);
 
+void write_cdi(const std::string& share, const std::optional<std::string>& output, bool simulate);
+void run_cdi_hook(const std::string& share_folder);
+
 void list_shares(bool as_json, bool simulate);
 void print_metrics(bool simulate);
 [[noreturn]] void serve_metrics(const std::string& address, bool simulate);

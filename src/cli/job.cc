@@ -5,6 +5,7 @@
 
 #include <cstring>
 
+#include "base/container.h"
 #include "base/environment.h"
 #include "cli/request.h"
 #include "driver/locate.h"
@@ -60,9 +61,12 @@ void Job::prepare(const RunFlags& flags, const std::filesystem::path& built) {
   const StateFolder state;
   if (!variable(kStateDirVariable).empty()) setenv(kStateDirVariable, state.root().c_str(), 1);
   const Machine machine;
+  // Every process of a container has loaded its libraries, and must not get a second copy.
+  const bool are_loaded = enclosing_container() != nullptr && built == library_folder();
   const std::filesystem::path libraries =
-      libraries_for_driver(built, driver::locate(driver::kCudaSoname).value(),
-                           driver::locate(driver::kNvmlSoname).value(), state.library_cache());
+      are_loaded ? kContainerLibraries
+                 : libraries_for_driver(built, driver::locate(driver::kCudaSoname).value(),
+                                        driver::locate(driver::kNvmlSoname).value(), state.library_cache());
 
   std::vector<std::string> folders = enclosing_shares();
   std::vector<Share> enclosing;

@@ -28,6 +28,7 @@ struct Invocation {
   std::optional<std::string> listen;
   DoctorFlags doctor;
   std::string shell;
+  std::optional<std::string> cdi_file;
   int status = 0;
 };
 
@@ -121,6 +122,11 @@ void add_commands(CLI::App& program, Invocation& given) {
   add_limit_flags(create, flags.limits);
   add_repeated(create, "--user", given.users, "USER", "A user who may join it, by name or uid");
   add_for_share("rm", "Remove a share that create made", [&] { remove_share(given.share); });
+
+  CLI::App& cdi = add_for_share("cdi", "Write the CDI file that gives containers a share",
+                                [&] { write_cdi(given.share, given.cdi_file, flags.simulate); });
+  add_single(cdi, "--output", given.cdi_file, "FILE", "Write it there, and print the device's name");
+  add_for_share("cdi-hook", "", [&] { run_cdi_hook(given.share); }).group("");
 
   CLI::App& metrics = add("metrics", "Print every share's figures for Prometheus, or serve them", [&] {
     given.listen ? serve_metrics(*given.listen, flags.simulate) : print_metrics(flags.simulate);

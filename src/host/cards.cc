@@ -5,6 +5,7 @@
 #include <array>
 #include <charconv>
 
+#include "base/container.h"
 #include "base/environment.h"
 #include "base/file.h"
 #include "base/text.h"
@@ -12,6 +13,7 @@
 #include "driver/locate.h"
 #include "host/installation.h"
 #include "host/messages.h"
+#include "host/state_folder.h"
 
 namespace aliquot {
 namespace {
@@ -49,6 +51,11 @@ Cards visible_to_cuda(const Cards& cards) {
 }  // namespace
 
 void choose_driver(bool simulate) {
+  if (enclosing_container() != nullptr) {
+    if (simulate && !std::filesystem::exists(StateFolder::chosen_root() / ".simulated-gpus"))
+      refuse("--simulate: this container was given real GPUs, and has no others");
+    return;
+  }
   if (simulate) setenv(kDriverDirVariable, simulator_folder().c_str(), 1);
   if (const std::string folder = variable(kDriverDirVariable); !folder.empty()) {
     setenv(kDriverDirVariable, std::filesystem::absolute(folder).c_str(), 1);

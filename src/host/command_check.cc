@@ -46,8 +46,9 @@ constexpr std::string_view kDropsPreload = "drops LD_PRELOAD, which loads Aliquo
 constexpr Escape kEscapes[] = {
     {"docker podman nerdctl docker-compose podman-compose", "run exec start restart create up deploy play",
      kInContainer,
-     "mount Aliquot's folder (the one with bin/ and lib/) and run it there, as in `docker run --gpus all -v "
-     "FOLDER:/opt/aliquot:ro IMAGE /opt/aliquot/bin/aliquot run ... -- COMMAND`"},
+     "give the container a share, as in `aliquot create NAME ... && aliquot cdi NAME --output "
+     "/etc/cdi/aliquot-NAME.json`, then `docker run --device aliquot/share=NAME IMAGE`, likewise with "
+     "podman; an `aliquot run` in there can tighten it"},
     {"apptainer singularity", "run exec shell start", kInContainer,
      "bind Aliquot's folder (the one with bin/ and lib/) and run it there, as in `apptainer exec --nv --bind "
      "FOLDER:/opt/aliquot IMAGE /opt/aliquot/bin/aliquot run ... -- COMMAND`"},

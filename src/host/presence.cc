@@ -3,12 +3,32 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "base/container.h"
 #include "base/environment.h"
 #include "base/text.h"
+#include "share/pid_locks.h"
 #include "share/state.h"
 #include "share/state_reader.h"
 
 namespace aliquot {
+namespace {
+
+// The environment starts with a NUL.
+std::string value_in(const std::string& environment, const char* name) {
+  const std::string start = std::string(1, '\0') + name + "=";
+  const size_t at = environment.find(start);
+  return at != std::string::npos ? environment.c_str() + at + start.size() : "";
+}
+
+// A container's paths mean nothing on the host, nor the host's in a container.
+std::vector<std::string> shares_named_in(const std::string& environment) {
+  const std::string shares = value_in(environment, kShareVariable);
+  if (enclosing_container() != nullptr) return split(shares, ":");
+  const bool are_ours = !shares.starts_with(std::string(kContainerFolder) + "/");
+  return split((are_ours ? shares : "") + ":" + value_in(environment, kHostShareVariable), ":");
+}
+
+}  // namespace
 
 bool is_leased(const std::string& folder) {
   const File lease = File::try_open(folder + "/lease", O_RDONLY | O_NOFOLLOW);
@@ -24,14 +44,11 @@ bool has_cuda_processes(const std::string& folder) {
 }
 
 std::map<std::string, std::set<int>> shares_in_environments() {
-  const std::string start = std::string(1, '\0') + kShareVariable + "=";
   std::map<std::string, std::set<int>> folders;
   for (const std::string& process : list_folder("/proc")) {
     if (std::isdigit(static_cast<unsigned char>(name_of(process).front())) == 0) continue;
     const std::string environment = '\0' + File::try_open(process + "/environ", O_RDONLY).read_up_to(4 << 20);
-    const size_t at = environment.find(start);
-    if (at == std::string::npos) continue;
-    for (const std::string& folder : split(environment.c_str() + at + start.size(), ":"))
+    for (const std::string& folder : shares_named_in(environment))
       folders[folder].insert(std::stoi(name_of(process)));
   }
   return folders;
@@ -44,7 +61,7 @@ bool has_processes(const std::string& folder) {
 std::string describe_processes(const std::string& folder) {
   std::set<int> pids = shares_in_environments()[folder];
   if (const std::optional<StateReader> state = StateReader::open(folder)) {
-    for (size_t slot = 0; const int pid : state->pids()) {
+    for (size_t slot = 0; const int pid : local_pids(folder, state->pids())) {
       if (state->is_alive(slot++) && pid > 0) pids.insert(pid);
     }
   }

@@ -94,6 +94,24 @@ void ShareEditor::write(const Limits& limits) const {
   if (limits.kept) fsync(share_folder_.descriptor());
 }
 
+void ShareEditor::open_to_containers(const std::string& container_file) const {
+  const File state = File::try_open(path_of("state"), O_RDONLY | O_NOFOLLOW);
+  const std::optional<FileFacts> facts = facts_of(state.descriptor());
+  // Without access control lists, root gives a share away by giving away this file.
+  if (!facts || (facts->owner != name_.owner && name_.owner != 0) || !has_usable_state(path_of("."))) {
+    refuse("{} is damaged, or is not its owner's", SharedState::path_in(folder_));
+  }
+  const std::string path = container_file_in(path_of(".")), draft = path + ".new";
+  unlink(draft.c_str());
+  const File file = create_file(draft, container_file);
+  keep_from_cleaner(file);
+  if ((!name_.is_own() && fchown(file.descriptor(), name_.owner, -1) != 0) || fsync(file.descriptor()) != 0 ||
+      rename(draft.c_str(), path.c_str()) != 0) {
+    throw_errno("cannot write " + container_file_in(folder_));
+  }
+  let_anyone_write(state);
+}
+
 void ShareEditor::remove() const {
   // Holding the lease alone keeps newcomers out.
   const File lease = open_or_create("lease", 0644);

@@ -22,6 +22,9 @@ class ShareEditor {
   Limits read() const;
   void write(const Limits& limits) const;
 
+  // Writes the file that its containers are given, and lets them write its state.
+  void open_to_containers(const std::string& container_file) const;
+
   // Throws while the share has processes.
   void remove() const;
 

@@ -20,6 +20,7 @@ namespace aliquot {
 namespace {
 
 constexpr mode_t kFileMode = 0644;
+constexpr const char* kAccessListName = "system.posix_acl_access";
 
 template <class T>
 void append_bytes(std::string& bytes, const T& value) {
@@ -43,7 +44,7 @@ std::string access_list(const std::set<unsigned>& writers) {
 
 void let_write(const File& state, const std::vector<unsigned>& users) {
   const std::string list = access_list({users.begin(), users.end()});
-  if (fsetxattr(state.descriptor(), "system.posix_acl_access", list.data(), list.size(), 0) == 0) return;
+  if (fsetxattr(state.descriptor(), kAccessListName, list.data(), list.size(), 0) == 0) return;
   const std::string cause = std::strerror(errno);
   if (geteuid() == 0 && users.size() == 1 && fchown(state.descriptor(), users.front(), -1) == 0) return;
   refuse(
@@ -70,6 +71,13 @@ void write_state(const std::string& folder, const Limits& limits) {
   const File state = File::open(SharedState::path_in(folder), O_RDONLY);
   if (limits.kept) keep_from_cleaner(state);
   if (!limits.users.empty()) let_write(state, limits.users);
+}
+
+void let_anyone_write(const File& state) {
+  fremovexattr(state.descriptor(), kAccessListName);
+  const std::optional<FileFacts> facts = facts_of(state.descriptor());
+  if (!facts || fchmod(state.descriptor(), 0666 | (facts->mode & S_ISVTX)) != 0)
+    throw_errno("cannot open the share's state to containers");
 }
 
 File open_own_lease(const std::string& folder) {

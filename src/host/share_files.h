@@ -15,6 +15,12 @@ void write_policy(const std::string& path, const Limits& limits, unsigned owner)
 // Makes a new state file, which the share's users can write.
 void write_state(const std::string& folder, const Limits& limits);
 
+// The file that tells the share's containers where they are. Only a share that is open to containers has it.
+inline std::string container_file_in(const std::string& folder) { return folder + "/container"; }
+
+// A container's processes may have any uid and gid, and every share must still read the file.
+void let_anyone_write(const File& state);
+
 // For the owner. It is made again if a cleaner of temporary files took it.
 File open_own_lease(const std::string& folder);
 

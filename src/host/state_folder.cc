@@ -152,6 +152,8 @@ void StateFolder::replace_state(const fs::path& folder) const {
   try {
     make_folder(scratch, 0755);
     write_state(scratch, read_policy(folder));
+    if (fs::exists(container_file_in(folder)))
+      let_anyone_write(File::open(SharedState::path_in(scratch), O_RDONLY));
     fs::rename(SharedState::path_in(scratch), SharedState::path_in(folder));
   } catch (const std::runtime_error& error) {
     warn("cannot repair the share in {}: {}", folder.string(), error.what());

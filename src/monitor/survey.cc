@@ -10,6 +10,7 @@
 #include "monitor/card_reader.h"
 #include "monitor/errand.h"
 #include "monitor/process_names.h"
+#include "share/pid_locks.h"
 #include "share/policy.h"
 #include "share/state_reader.h"
 
@@ -38,12 +39,13 @@ Use limits_on(const GpuStatus& gpu, const Limits& limits) {
 }
 
 // Fills in the share's processes and its use of each GPU.
-void read_state(const StateReader& state, layout::Account& account, ShareStatus& share) {
+void read_state(const std::string& folder, const StateReader& state, layout::Account& account,
+                ShareStatus& share) {
   std::vector<std::pair<size_t, int>> living;  // slots and PIDs
-  for (size_t slot = 0; const int pid : state.pids()) {
-    if (pid > 0 && state.is_alive(slot)) {
+  for (size_t slot = 0; const int pid : local_pids(folder, state.pids())) {
+    if (pid >= 0 && state.is_alive(slot)) {
       living.emplace_back(slot, pid);
-      share.pids.push_back(pid);
+      if (pid > 0) share.pids.push_back(pid);
     }
     ++slot;
   }
@@ -84,7 +86,7 @@ ShareStatus read_share(const ShareName& name, const std::string& folder, const s
     if (!gpu.uuid.empty() && limits.allows(gpu.uuid)) share.gpus.push_back(limits_on(gpu, limits));
   }
   if (const std::optional<StateReader> state = StateReader::open(folder)) {
-    read_state(*state, buffer, share);
+    read_state(folder, *state, buffer, share);
   } else {
     share.has_figures = false;
     if (share.problem.empty()) share.problem = "its state is lost or damaged";
@@ -178,7 +180,8 @@ Survey Surveyor::take() {
     std::set<int>& pids = environments[folder];
     pids.insert(share.pids.begin(), share.pids.end());
     share.pids.assign(pids.begin(), pids.end());
-    if (share.kept || !pids.empty() || is_leased(folder)) survey.shares.push_back(std::move(share));
+    if (share.kept || !pids.empty() || is_leased(folder) || has_cuda_processes(folder))
+      survey.shares.push_back(std::move(share));
   }
   std::ranges::sort(survey.shares, {}, &ShareStatus::name);
   for (GpuStatus& gpu : survey.gpus) keep_outsiders(gpu, survey.shares, members);

@@ -1,19 +1,21 @@
 #include "share/view.h"
 
 #include "share/load.h"
+#include "share/pid_locks.h"
 #include "share/policy.h"
 #include "share/state.h"
 
 namespace aliquot {
 namespace {
 
-std::vector<ShareView::Process> living_processes(const SharedState& state, const std::string& uuid) {
+std::vector<ShareView::Process> living_processes(const std::string& folder, const std::string& uuid) {
+  const SharedState state(folder);
   const layout::Account* account = state.find_account(uuid);
   const Time now = Clock::now();
   std::vector<ShareView::Process> processes;
   for (size_t slot = 0; account != nullptr && slot < state.slots_used(); ++slot) {
     const layout::Usage& usage = account->usage[slot];
-    const ShareView::Process process{static_cast<unsigned>(state.pid_of(slot)),
+    const ShareView::Process process{static_cast<unsigned>(pid_for_member(folder, slot, state.pid_of(slot))),
                                      std::clamp<Bytes>(usage.held, 0, kMostBytes), load_of(usage, now),
                                      usage.has_context != 0};
     if ((process.held > 0 || process.has_context) && state.is_alive(slot)) processes.push_back(process);
@@ -26,13 +28,15 @@ std::vector<ShareView::Process> living_processes(const SharedState& state, const
 ShareView view_shares(const std::vector<std::string>& folders, const std::string& uuid, Bytes card_size) {
   ShareView view;
   for (const std::string& folder : folders) {
-    view.processes = living_processes(SharedState(folder), uuid);
+    view.processes = living_processes(folder, uuid);
     view.held = 0;
     view.load = 0;
     for (const ShareView::Process& process : view.processes) {
       view.held += process.held;
       view.load += process.load;
     }
+    // Those in the share's other containers count, but have no PID here.
+    std::erase_if(view.processes, [](const ShareView::Process& process) { return process.pid == 0; });
     const Limits limits = read_policy(folder);
     view.allowed = view.allowed && limits.allows(uuid);
     if (const std::optional<MemorySize> size = limits.memory.on(uuid)) {

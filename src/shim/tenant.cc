@@ -2,7 +2,9 @@
 
 #include <pthread.h>
 
+#include "base/container.h"
 #include "base/log.h"
+#include "share/pid_locks.h"
 #include "shim/exports.h"
 
 namespace aliquot::shim {
@@ -20,7 +22,10 @@ Tenant* join() {
   static constinit std::atomic<bool> watching_forks{};
   if (!watching_forks.exchange(true)) pthread_atfork(nullptr, nullptr, leave_in_child);
   driver::cuda.find_in_advance(declared_names());
-  return &current_tenant.get([] { return std::make_unique<Tenant>(); });
+  hold_container_lease();  // A command of the host's may have been in the way when this process began.
+  Tenant& tenant = current_tenant.get([] { return std::make_unique<Tenant>(); });
+  for (const auto& share : tenant.shares) announce_pid(share->folder, share->slot);
+  return &tenant;
 }
 
 void count_driver_refusal(const Tenant& tenant) {

@@ -110,7 +110,8 @@ TEST_F(CheckCommand, AnEmptyEntryIsTheCurrentFolderAndNoPathMeansTheSystemFolder
 
 TEST_F(CheckCommand, ARefusalNamesTheCommandTheCauseAndTheRightWay) {
   EXPECT_THAT(refusal_of_line("docker -H unix:///x container run image"),
-              AllOf(StartsWith("`docker container run`"), HasSubstr("container"), HasSubstr("-v FOLDER")));
+              AllOf(StartsWith("`docker container run`"), HasSubstr("container"),
+                    HasSubstr("--device aliquot/share=NAME")));
   EXPECT_THAT(refusal_of_line("sbatch job.sh"),
               AllOf(HasSubstr("scheduler"), HasSubstr("--wrap 'aliquot run")));
   EXPECT_THAT(refusal_of_line("doas train"), AllOf(HasSubstr("LD_PRELOAD"), HasSubstr("doas aliquot run")));
