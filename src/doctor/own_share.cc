@@ -73,7 +73,7 @@ void check_own_share(Duration patience) {
     return warning(
         kShareSubject, fmt::format("no share is in force in this container ({})", *container),
         "Programs here are not limited: a share does not reach into a container that its job starts. "
-        "Start them with aliquot run, inside the container.");
+        "Start them with aliquot run, inside the container, or give it a share with aliquot cdi.");
   }
 
   std::vector<std::string> labels;

@@ -160,6 +160,11 @@ def test_a_run_inside_makes_a_share_within_the_containers(host, podman_run):
     assert (use["uuid"], use["memory_used_bytes"]) == (UUIDS[1], CONTEXT_BYTES + (400 << 20))
 
 
+def test_doctor_finds_the_share_in_force(host, podman_run):
+    ended = run(*podman_run(host.offer("box"), job=["aliquot", "doctor"]), input="")
+    assert "box' is in force in this container: a CUDA program" in " ".join(ended.stdout.split()), ended
+
+
 def test_a_share_is_not_removed_under_a_container_that_has_yet_to_use_the_gpu(host, podman_run):
     device = host.offer("box")
     worker = host.start(podman_run(device)).wait_until_ready()
