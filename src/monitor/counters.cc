@@ -1,7 +1,8 @@
 #include "monitor/counters.h"
 
-#include <fcntl.h>
 #include <sys/stat.h>
+
+#include "monitor/birth_time.h"
 
 namespace aliquot::monitor {
 
@@ -14,13 +15,12 @@ void Counters::Counter::advance_to(std::int64_t reading) {
 }
 
 std::optional<Counters::Identity> Counters::identity_of(const ShareName& share) const {
-  struct statx folder {};
+  struct stat folder {};
   const std::filesystem::path path = share.folder_in(root_);
-  if (statx(AT_FDCWD, path.c_str(), AT_SYMLINK_NOFOLLOW, STATX_INO | STATX_BTIME, &folder) != 0)
-    return std::nullopt;
-  if ((folder.stx_mask & STATX_BTIME) == 0) folder.stx_btime = {};
-  return Identity{folder.stx_ino, static_cast<std::uint64_t>(folder.stx_btime.tv_sec),
-                  folder.stx_btime.tv_nsec};
+  if (lstat(path.c_str(), &folder) != 0) return std::nullopt;
+  const timespec birth = birth_time(path).value_or(timespec{});
+  return Identity{folder.st_ino, static_cast<std::uint64_t>(birth.tv_sec),
+                  static_cast<std::uint64_t>(birth.tv_nsec)};
 }
 
 void Counters::advance(const std::vector<ShareStatus>& shares) {

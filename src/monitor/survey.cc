@@ -7,6 +7,7 @@
 
 #include "host/presence.h"
 #include "host/share_files.h"
+#include "monitor/birth_time.h"
 #include "monitor/card_reader.h"
 #include "monitor/errand.h"
 #include "monitor/process_names.h"
@@ -20,9 +21,7 @@ namespace {
 using PidsByFolder = std::map<std::string, std::set<int>>;
 
 std::int64_t creation_time(const std::string& folder) {
-  struct statx facts {};
-  if (statx(AT_FDCWD, folder.c_str(), 0, STATX_BTIME, &facts) == 0 && (facts.stx_mask & STATX_BTIME) != 0)
-    return facts.stx_btime.tv_sec;
+  if (const std::optional<timespec> birth = birth_time(folder)) return birth->tv_sec;
   struct stat lease {};  // It is written once, unless it is lost.
   return lstat((folder + "/lease").c_str(), &lease) == 0 ? lease.st_mtim.tv_sec : 0;
 }
