@@ -8,7 +8,11 @@
 
 namespace aliquot {
 
-inline std::filesystem::path own_program() { return std::filesystem::read_symlink("/proc/self/exe"); }
+// Read once: when a package manager replaces the program, the link follows the old file out of the way.
+inline std::filesystem::path own_program() {
+  static const std::filesystem::path path = std::filesystem::read_symlink("/proc/self/exe");
+  return path;
+}
 
 inline std::filesystem::path library_folder() {
   return own_program().parent_path().parent_path() / "lib/aliquot";
