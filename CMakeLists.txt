@@ -22,11 +22,13 @@ add_compile_options(-Wall -Wextra -ffunction-sections -fdata-sections $<$<BOOL:$
 set(ALIQUOT_BIN_DIR ${PROJECT_BINARY_DIR}/bin)
 set(ALIQUOT_LIB_DIR ${PROJECT_BINARY_DIR}/lib/aliquot)
 
+include(cmake/HeaderLibraries.cmake)
 include(cmake/NvidiaHeaders.cmake)
 
 add_subdirectory(codegen)
 add_subdirectory(src)
 add_subdirectory(sim)
+include(cmake/Install.cmake)
 
 if(ALIQUOT_TESTS)
   enable_testing()

@@ -30,15 +30,6 @@ add_layer(cli USES container doctor profile top EXCEPT ${CMAKE_CURRENT_SOURCE_DI
 target_link_libraries(aliquot_driver PUBLIC nvidia_headers)
 add_dependencies(aliquot_driver driver_layer)
 
-# Both are used as headers only, so the program needs neither at run time.
-foreach(header CLI/App.hpp fmt/core.h)
-  include(CheckIncludeFileCXX)
-  string(MAKE_C_IDENTIFIER HAVE_${header} found)
-  check_include_file_cxx(${header} ${found})
-  if(NOT ${found})
-    message(FATAL_ERROR "${header} is missing. ./dev build installs CLI11 and fmt.")
-  endif()
-endforeach()
 target_compile_definitions(aliquot_elf PUBLIC FMT_HEADER_ONLY)
 
 find_package(Threads REQUIRED)

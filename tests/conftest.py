@@ -33,6 +33,7 @@ def why_no_gpu():
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs a real NVIDIA GPU, and is skipped without one")
     config.addinivalue_line("markers", "measures_time: a figure that is out of range is measured again")
+    config.addinivalue_line("markers", "release: needs a build of its own, and runs in ./dev test-release")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -47,6 +48,8 @@ def pytest_collection_modifyitems(config, items):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and (reason := why_no_gpu()):
         pytest.skip(f"no real GPU: {reason}")
+    if item.get_closest_marker("release") and not os.environ.get("ALIQUOT_RELEASE_DIR"):
+        pytest.skip("needs a build of its own: ./dev test-release")
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,44 @@
+# Installs all that the build puts in bin/, lib/ and share/. The rules come from the targets and not from the
+# folders, where files of earlier builds may linger.
+
+function(install_targets_of folder)
+  get_directory_property(targets DIRECTORY ${folder} BUILDSYSTEM_TARGETS)
+  foreach(target IN LISTS targets)
+    foreach(kind RUNTIME LIBRARY)
+      get_target_property(output ${target} ${kind}_OUTPUT_DIRECTORY)
+      cmake_path(RELATIVE_PATH output BASE_DIRECTORY ${PROJECT_BINARY_DIR})
+      if(output MATCHES "^(bin|lib)(/|$)")
+        install(PROGRAMS $<TARGET_FILE:${target}> DESTINATION ${output})
+      endif()
+    endforeach()
+  endforeach()
+  get_directory_property(children DIRECTORY ${folder} SUBDIRECTORIES)
+  foreach(child IN LISTS children)
+    install_targets_of(${child})
+  endforeach()
+endfunction()
+
+install_targets_of(${PROJECT_SOURCE_DIR})
+
+get_directory_property(printed_files DIRECTORY src DEFINITION printed_files)
+foreach(file IN LISTS printed_files)
+  cmake_path(RELATIVE_PATH file BASE_DIRECTORY ${PROJECT_BINARY_DIR} OUTPUT_VARIABLE path)
+  cmake_path(GET path PARENT_PATH folder)
+  install(FILES ${file} DESTINATION ${folder})
+endforeach()
+
+install(FILES LICENSE DESTINATION share/doc/aliquot)
+
+# The licence of a library that is compiled in, from Debian's or Fedora's package. The packager insists on it.
+function(install_licence name debian fedora)
+  file(GLOB files /usr/share/doc/${debian}/copyright /usr/share/licenses/${fedora}/LICENSE*)
+  if(files)
+    list(GET files 0 file)
+    file(REAL_PATH ${file} file)
+    install(FILES ${file} DESTINATION share/doc/aliquot RENAME LICENSE.${name})
+  endif()
+endfunction()
+
+install_licence(CLI11 libcli11-dev cli11*)
+install_licence(fmt libfmt-dev fmt*)
+install_licence(nlohmann-json nlohmann-json3-dev json-devel)

@@ -1,0 +1,5 @@
+#pragma once
+
+#include_next <elf.h>
+
+#define EM_CUDA 190

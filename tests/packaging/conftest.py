@@ -1,0 +1,43 @@
+"""The packages under test: a release's, from ALIQUOT_RELEASE_DIR, or else those of the build tree."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from installers import INSTALLERS, REPOSITORY, packager
+
+
+@pytest.fixture(scope="session")
+def packages(build_dir, tmp_path_factory):
+    for tool in ["dpkg", "rpmbuild"]:
+        if not shutil.which(tool):
+            pytest.skip(f"{tool} is not installed")
+    if release := os.environ.get("ALIQUOT_RELEASE_DIR"):
+        return Path(release).resolve()
+    folder = tmp_path_factory.mktemp("packages")
+    ended = packager(build_dir, folder)
+    assert ended.returncode == 0, ended
+    return folder
+
+
+@pytest.fixture(scope="session")
+def installations(packages, tmp_path_factory):
+    """One of each kind, for the tests that change nothing."""
+    made = {kind: make(packages, tmp_path_factory.mktemp(kind)) for kind, make in INSTALLERS.items()}
+    for each in made.values():
+        each.install()
+    return made
+
+
+@pytest.fixture(params=INSTALLERS)
+def installed(request, installations):
+    return installations[request.param]
+
+
+@pytest.fixture(scope="session")
+def old_glibc():
+    """A root folder with the real glibc 2.17, and its headers."""
+    for root in REPOSITORY.glob(".deps/old-glibc/*/sysroot"):
+        return root
+    pytest.skip("needs glibc 2.17, which ./dev test installs where there is micromamba")

@@ -1,0 +1,59 @@
+"""The packaged binaries on a real glibc 2.17, which RHEL 7 has."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from installers import REPOSITORY, Tarball, binaries_under, succeed
+from support.command import output, run
+
+
+def loader_of(root):
+    return [root / "lib64/ld-2.17.so", "--inhibit-cache", "--library-path", root / "lib64"]
+
+
+def compile_for(root, target, *words):
+    """-B finds the old start files before the compiler's own choice."""
+    succeed("cc", f"--sysroot={root}", "-B", root / "usr/lib64", f"-L{root}/usr/lib64", "-o", target, *words)
+    return target
+
+
+def test_every_library_that_runs_in_jobs_loads(installations, old_glibc, tmp_path):
+    opener = compile_for(old_glibc, tmp_path / "opener", Path(__file__).with_name("opener.c"), "-ldl")
+    found = binaries_under(installations["tarball"].prefix)
+    libraries = [path for path in found if path.parent.name not in ("bin", "sim")]
+    assert len(libraries) >= 4
+    for library in libraries:
+        assert output(*loader_of(old_glibc), opener, library) == "2.17\n", library
+
+
+def test_calls_reach_the_driver_and_a_hooks_exception_is_caught(installations, old_glibc, tmp_path):
+    libraries = installations["tarball"].prefix / "lib/aliquot"
+    source = REPOSITORY / "tests/shim/programs/arguments.c"
+    compile_for(old_glibc, tmp_path / "libcuda.so.1", source, "-DDRIVER", "-shared", "-fPIC")
+    link = [libraries / "libcuda.so.1", f"-Wl,-rpath,{libraries},--allow-shlib-undefined"]
+    program = compile_for(old_glibc, tmp_path / "program", source, *link)
+    environment = {"ALIQUOT_DRIVER_DIR": tmp_path, "ALIQUOT_SHARE": tmp_path / "gone"}
+    ended = run(*loader_of(old_glibc), program, env=environment)
+    assert ended.stdout.splitlines() == ["7 511.75", "7 511.75", "800"], ended
+    assert "gone/policy" in ended.stderr
+
+
+@pytest.mark.release
+def test_a_release_runs_the_demo_in_a_root_that_has_nothing_else(packages, old_glibc, tmp_path):
+    tarball = Tarball(packages, tmp_path)
+    assert "glibc2.17" in tarball.package.name
+    tarball.install()
+    shutil.copytree(
+        old_glibc / "lib64",
+        tmp_path / "lib64",
+        symlinks=True,
+        ignore=shutil.ignore_patterns("*.a", "gconv", "locale"),
+    )
+    (tmp_path / "lib").symlink_to("lib64")
+    script = "for each in proc dev; do mkdir $each && mount --rbind /$each $each; done; "
+    script += "PATH=$PATH:/usr/sbin chroot . /opt/bin/aliquot demo --simulate"
+    (tmp_path / "state").mkdir()
+    command = ["unshare", "--map-root-user", "--mount", "sh", "-ec", script]
+    text = output(*command, cwd=tmp_path, env={"ALIQUOT_STATE_DIR": "/state"})
+    assert (text.count("CUDA_ERROR_OUT_OF_MEMORY"), text.count("measured")) == (2, 4)
