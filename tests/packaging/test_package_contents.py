@@ -9,7 +9,7 @@ import pytest
 from installers import REPOSITORY, Deb, Tarball, binaries_under, files_under, packager, succeed
 from support.command import output, run
 
-CUDA, NVML = r"cu[A-Z]\w*", r"nvml[A-Z]\w*"
+CUDA, NVML = r"cu(dbg)?[A-Z]\w*", r"nvml[A-Z]\w*"
 EXPORTS = {
     "libcuda.so.1": CUDA,
     "libnvidia-ml.so.1": NVML,

@@ -105,7 +105,7 @@ bool is_captured(const Stream& stream) {
 void submit(Stream& stream, Node node) {
   if (!is_captured(stream)) return enqueue(stream, std::move(node.work));
   node.dependencies = stream.frontier;
-  stream.frontier = {&stream.capture->graph->add(std::move(node))};
+  stream.frontier.assign(1, &stream.capture->graph->add(std::move(node)));
 }
 
 void record_or_capture(Event& event, Stream& stream) {
