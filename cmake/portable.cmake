@@ -20,3 +20,6 @@ endforeach()
 # These add what the kernel offers and glibc 2.17 has no name for.
 file(COPY ${CMAKE_CURRENT_LIST_DIR}/old_glibc/ DESTINATION ${borrowed})
 set(CMAKE_CXX_STANDARD_INCLUDE_DIRECTORIES ${borrowed})
+
+# This glibc's start file needs two functions of that archive, even in a program linked without libc.
+set(CMAKE_EXE_LINKER_FLAGS_INIT -lc_nonshared)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from installers import INSTALLERS, REPOSITORY, packager
+from support.command import run
 
 
 @pytest.fixture(scope="session")
@@ -13,6 +14,8 @@ def packages(build_dir, tmp_path_factory):
     for tool in ["dpkg", "rpmbuild"]:
         if not shutil.which(tool):
             pytest.skip(f"{tool} is not installed")
+    if os.geteuid() != 0 and run("unshare", "--map-root-user", "true").returncode != 0:
+        pytest.skip("rpm needs root, or a user namespace, to install into a folder")
     if release := os.environ.get("ALIQUOT_RELEASE_DIR"):
         return Path(release).resolve()
     folder = tmp_path_factory.mktemp("packages")

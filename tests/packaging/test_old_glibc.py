@@ -18,13 +18,25 @@ def compile_for(root, target, *words):
     return target
 
 
-def test_every_library_that_runs_in_jobs_loads(installations, old_glibc, tmp_path):
-    opener = compile_for(old_glibc, tmp_path / "opener", Path(__file__).with_name("opener.c"), "-ldl")
+@pytest.fixture(scope="module")
+def opener(old_glibc, tmp_path_factory):
+    target = tmp_path_factory.mktemp("opener") / "opener"
+    return compile_for(old_glibc, target, Path(__file__).with_name("opener.c"), "-ldl")
+
+
+def test_every_library_that_runs_in_jobs_loads(installations, old_glibc, opener):
     found = binaries_under(installations["tarball"].prefix)
     libraries = [path for path in found if path.parent.name not in ("bin", "sim")]
     assert len(libraries) >= 4
     for library in libraries:
         assert output(*loader_of(old_glibc), opener, library) == "2.17\n", library
+
+
+def test_a_program_that_does_not_use_cuda_runs_with_the_libraries_preloaded(installations, old_glibc, opener):
+    libraries = installations["tarball"].prefix / "lib/aliquot"
+    names = ["libcuda.so.1", "libnvidia-ml.so.1", "libcuda.so", "libnvidia-ml.so"]
+    environment = {"LD_PRELOAD": ":".join(str(libraries / name) for name in names), "LD_BIND_NOW": 1}
+    assert output(*loader_of(old_glibc), opener, "libm.so.6", env=environment) == "2.17\n"
 
 
 def test_calls_reach_the_driver_and_a_hooks_exception_is_caught(installations, old_glibc, tmp_path):

@@ -97,6 +97,12 @@ def test_every_binary_needs_only_glibc_and_searches_no_folder_of_the_builders(in
         assert "PRIVATE" not in glibc_versions(path), path
 
 
+def test_every_import_of_every_binary_is_found(installations):
+    listing = output("ldd", "--function-relocs", *binaries_under(installations["tarball"].prefix))
+    assert "libc.so.6" in listing
+    assert re.findall("undefined symbol.*|.*not found", listing) == []
+
+
 def test_each_package_asks_for_the_glibc_that_its_binaries_need(installations):
     tarball, deb, rpm, wheel = (installations[kind].package for kind in ["tarball", "deb", "rpm", "venv"])
     used = set().union(*map(glibc_versions, binaries_under(installations["tarball"].prefix)))
