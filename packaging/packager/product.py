@@ -1,5 +1,6 @@
 """The installed files of a build, and what they need of a machine."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -80,7 +81,8 @@ def install(build: Path, root: Path) -> Product:
     if not (build / "CMakeCache.txt").exists():
         raise PackagingError(f"{build} is not a build folder; ./dev package makes one")
     cache = dict(re.findall(r"^(\w+):\w+=(.*)$", (build / "CMakeCache.txt").read_text(), re.MULTILINE))
-    run("env", "-u", "DESTDIR", cache["CMAKE_COMMAND"], "--install", build, "--prefix", root)
+    os.environ.pop("DESTDIR", None)
+    run(cache["CMAKE_COMMAND"], "--install", build, "--prefix", root)
 
     headers = {root / file: header for file in files_under(root) if (header := elf_header(root / file))}
     machine = MACHINES[int.from_bytes(headers[root / "bin/aliquot"][18:20], "little")]

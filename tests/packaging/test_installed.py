@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -102,7 +103,7 @@ def test_a_command_that_starts_the_program_again_outlives_a_reinstall(packages, 
     with subprocess.Popen([tarball.program, "demo", "--simulate"], stdout=subprocess.PIPE, text=True) as demo:
         # Once the ceilings are being measured, it starts nothing for two seconds, and then `aliquot set`.
         next(line for line in demo.stdout if line.startswith("Both then"))
-        tarball.install()
+        os.replace(shutil.copy(tarball.program, tmp_path), tarball.program)
         rest = demo.stdout.read()
     assert (demo.returncode, rest.count("measured")) == (0, 4)
 

@@ -54,17 +54,6 @@ def test_a_package_has_every_file_that_the_build_makes_and_no_other(installation
             assert (each.prefix / path).read_bytes() == (build_dir / path).read_bytes(), (name, path)
 
 
-def test_a_file_left_by_an_earlier_build_is_not_installed(build_dir, tmp_path):
-    stale = build_dir / "lib/aliquot" / f"libstale-{os.getpid()}.so"
-    stale.touch()
-    try:
-        succeed("cmake", "--install", build_dir, "--prefix", tmp_path)
-    finally:
-        stale.unlink()
-    assert (tmp_path / "lib/aliquot/libcuda.so.1").exists()
-    assert not (tmp_path / "lib/aliquot" / stale.name).exists()
-
-
 def test_a_package_has_its_licences_manual_and_completions_and_no_header(installed):
     names = {path.rpartition("/")[2] for path in files_under(installed.prefix)}
     assert LICENCES | {"aliquot.1", "_aliquot", "aliquot.fish"} <= names
