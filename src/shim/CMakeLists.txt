@@ -33,6 +33,7 @@ function(add_libraries target api folder file)
   add_library(${target}_unversioned SHARED empty.cc)
   target_link_libraries(${target}_unversioned PRIVATE ${target})
   set_target_properties(${target}_unversioned PROPERTIES INSTALL_RPATH $ORIGIN)
+  target_link_options(${target}_unversioned PRIVATE -nostartfiles)  # An old glibc's would export _init and _fini.
   name_library(${target}_unversioned ${folder} ${file}.so)
 endfunction()
 

@@ -18,6 +18,14 @@ extern "C" {
 // Zero is always safe: it makes reference counts atomic.
 char __libc_single_threaded = 0;
 
+// Some builds of the runtime size their hash tables with this, which is in libm.
+double floor(double value) noexcept {
+  constexpr double kAllWhole = 0x1p52;
+  if (!(value > -kAllWhole && value < kAllWhole)) return value;
+  const auto whole = static_cast<double>(static_cast<long long>(value));
+  return whole > value ? whole - 1 : whole;
+}
+
 #ifdef DLFO_EH_SEGMENT_TYPE
 // The unwinder's way to a module's frame table, from glibc 2.35.
 int _dl_find_object(void* address, dl_find_object* result) noexcept {
