@@ -36,7 +36,7 @@ def dynamic(path, tag):
 
 
 def glibc_versions(path):
-    return set(re.findall(r"GLIBC_(\S+)", output("nm", "-D", path)))
+    return set(re.findall(r"GLIBC_(\S+)", succeed("nm", "-D", path)))
 
 
 def test_a_package_has_every_file_that_the_build_makes_and_no_other(installations, build_dir):
@@ -69,7 +69,7 @@ def test_every_user_can_read_a_package_and_only_its_owner_can_write(installation
 
 def test_every_library_exports_only_its_api(installed):
     for library in libraries_under(installed.prefix):
-        names = {line.split()[-1] for line in output("nm", "-D", "--defined-only", library).splitlines()}
+        names = {line.split()[-1] for line in succeed("nm", "-D", "--defined-only", library).splitlines()}
         pattern = EXPORTS[library.name]
         assert bool(names) == bool(pattern), library
         assert [name for name in names if not re.fullmatch(pattern, name)] == [], library
