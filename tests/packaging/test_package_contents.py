@@ -23,8 +23,11 @@ LIBC = {"libc.so.6", "libdl.so.2", "libpthread.so.0"}
 LICENCES = {"LICENSE", "LICENSE.CLI11", "LICENSE.fmt", "LICENSE.nlohmann-json"}
 
 
-def libraries_under(prefix):
-    return [path for path in binaries_under(prefix) if path.parent.name != "bin"]
+@pytest.fixture(scope="module")
+def binaries(installations):
+    """Every ELF file of every package, with identical copies left out."""
+    found = [path for each in installations.values() for path in binaries_under(each.prefix)]
+    return list({(path.name, path.read_bytes()): path for path in reversed(found)}.values())
 
 
 def runs_in_jobs(path):
@@ -67,16 +70,16 @@ def test_every_user_can_read_a_package_and_only_its_owner_can_write(installation
     assert modes == {0o644, 0o755}
 
 
-def test_every_library_exports_only_its_api(installed):
-    for library in libraries_under(installed.prefix):
+def test_every_library_exports_only_its_api(binaries):
+    for library in filter(lambda path: path.parent.name != "bin", binaries):
         names = {line.split()[-1] for line in succeed("nm", "-D", "--defined-only", library).splitlines()}
         pattern = EXPORTS[library.name]
         assert bool(names) == bool(pattern), library
         assert [name for name in names if not re.fullmatch(pattern, name)] == [], library
 
 
-def test_every_binary_needs_only_glibc_and_searches_no_folder_of_the_builders(installed):
-    for path in binaries_under(installed.prefix):
+def test_every_binary_needs_only_glibc_and_searches_no_folder_of_the_builders(binaries):
+    for path in binaries:
         needed = {name for name in dynamic(path, "NEEDED") if not path.with_name(name).exists()}
         if runs_in_jobs(path):
             assert (needed <= LIBC, glibc_versions(path)) == (True, set()), path
@@ -86,15 +89,15 @@ def test_every_binary_needs_only_glibc_and_searches_no_folder_of_the_builders(in
         assert "PRIVATE" not in glibc_versions(path), path
 
 
-def test_every_import_of_every_binary_is_found(installations):
-    listing = output("ldd", "--function-relocs", *binaries_under(installations["tarball"].prefix))
+def test_every_import_of_every_binary_is_found(binaries):
+    listing = output("ldd", "--function-relocs", *binaries)
     assert "libc.so.6" in listing
     assert re.findall("undefined symbol.*|.*not found", listing) == []
 
 
-def test_each_package_asks_for_the_glibc_that_its_binaries_need(installations):
+def test_each_package_asks_for_the_glibc_that_its_binaries_need(installations, binaries):
     tarball, deb, rpm, wheel = (installations[kind].package for kind in ["tarball", "deb", "rpm", "venv"])
-    used = set().union(*map(glibc_versions, binaries_under(installations["tarball"].prefix)))
+    used = set().union(*map(glibc_versions, binaries))
     minor = max(17, *(int(version.split(".")[1]) for version in used))
     assert tarball.name.endswith(f"-glibc2.{minor}.tar.gz")
     assert output("dpkg-deb", "--field", deb, "Depends") == f"libc6 (>= 2.{minor})\n"
