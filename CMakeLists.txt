@@ -11,7 +11,8 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
 # -O3 only makes this code larger and slower to build.
-set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(ALIQUOT_OPTIMISATION 2 CACHE STRING "The compiler's level of optimisation")
+set(CMAKE_CXX_FLAGS_RELEASE "-O${ALIQUOT_OPTIMISATION} -DNDEBUG")
 
 option(ALIQUOT_TESTS "Build the tests" ON)
 option(ALIQUOT_WERROR "Treat compiler warnings as errors" OFF)

@@ -102,7 +102,8 @@ void Job::conclude(const Ending& ending) const {
     const auto& [share, cards, has_joined] = placement_;
     auto record = monitor::JobRecord::read(share.folder, cards);
     record.subtract(*before_);
-    std::fputs(monitor::format_report(record, read_policy(share.folder), ending.took, has_joined).c_str(), stderr);
+    std::fputs(monitor::format_report(record, read_policy(share.folder), ending.took, has_joined).c_str(),
+               stderr);
   } catch (const std::runtime_error& error) {
     warn("there is no report: {}", error.what());
   }

@@ -91,11 +91,13 @@ void add_commands(CLI::App& program, Invocation& given) {
     add_single(command, "--name", flags.name, "[USER/]NAME",
                "Name of the share; a second run with that name joins it");
     command.add_flag("--bind-cpus", flags.bind_cpus, "Keep the job to the CPUs nearest its GPUs");
-    command.add_flag("--report", flags.report, "When the job ends, say what it used and which limits would fit it");
+    command.add_flag("--report", flags.report,
+                     "When the job ends, say what it used and which limits would fit it");
     return command;
   };
 
-  add_for_job("run", "Run a job in a share: aliquot run [OPTIONS] -- COMMAND", [&] { run_job(flags, given.job); });
+  add_for_job("run", "Run a job in a share: aliquot run [OPTIONS] -- COMMAND",
+              [&] { run_job(flags, given.job); });
 
   add("ps", "List the shares on each GPU", [&] {
     list_shares(given.as_json, flags.simulate);

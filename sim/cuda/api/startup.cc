@@ -17,7 +17,8 @@ void reenter_through_global_scope(unsigned flags) {
   thread_local bool inside = false;
   if (inside) return;
   inside = true;
-  void* program = dlopen(nullptr, RTLD_LAZY);  // Under -Bsymbolic, RTLD_DEFAULT would find this library first.
+  void* program =
+      dlopen(nullptr, RTLD_LAZY);  // Under -Bsymbolic, RTLD_DEFAULT would find this library first.
   int version = 0;
   if (void* found = dlsym(program, "cuDriverGetVersion")) {
     reinterpret_cast<decltype(&cuDriverGetVersion)>(found)(&version);
