@@ -185,6 +185,8 @@ void preload(const Mounts& mounts) {
   const fs::path source = fs::canonical(kOwnStateFolder) / (".preload-" + random_word(8));
   create_file(source, list + contents_of(named));
   if (resolved(named).empty()) {
+    if (!mounts.is_in_image(named))
+      refuse("the container's /etc is a volume without ld.so.preload, and Aliquot does not write to volumes");
     unlink(named.c_str());
     create_file(named, "");
   }

@@ -127,6 +127,13 @@ def test_a_driver_in_a_volume_is_covered_and_the_volume_is_left_as_it_was(host, 
     assert sorted(volume.rglob("*")) == before
 
 
+def test_nothing_is_written_to_a_volume_at_etc(host, plain_run):
+    host.offer("box")
+    (volume := host.folder / "settings").mkdir()
+    assert "/etc is a volume" in failure(plain_run("box", volumes=[new_mount(volume, "/etc")]))
+    assert list(volume.iterdir()) == []
+
+
 def test_an_images_own_preloads_stay_and_it_needs_no_loader_cache(host, plain_run):
     host.offer("box")
     image = host.image()
