@@ -80,7 +80,7 @@ TEST_F(Top, TheCauseOfThrottlingIsTheLatestAndNotTheLargest) {
   tallies.throttled_by = {100s, 0s, 0s};
   refresh();
   EXPECT_THAT(line_with("▶"), HasSubstr("40% ceiling"));
-  tallies.throttled_by[1] = 1s;
+  tallies.recent_cause = ThrottleCause::kTurns;
   refresh();
   EXPECT_THAT(line_with("▶"), HasSubstr("40% turns"));
 }
