@@ -24,6 +24,14 @@ inline std::string join(const std::vector<std::string>& pieces, std::string_view
   return text;
 }
 
+// Of ASCII alone, whatever the locale.
+inline std::string lower_case(std::string text) {
+  for (char& letter : text) {
+    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
+  }
+  return text;
+}
+
 template <class Range, class Value>
 bool contains(const Range& range, const Value& value) {
   return std::find(std::begin(range), std::end(range), value) != std::end(range);

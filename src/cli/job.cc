@@ -5,6 +5,7 @@
 
 #include <cstring>
 
+#include "adopt/variables.h"
 #include "base/container.h"
 #include "base/environment.h"
 #include "cli/request.h"
@@ -47,6 +48,7 @@ Job::Job(const RunFlags& flags, std::vector<std::string> words, const std::files
   if (words_.empty())
     refuse("name the job to run, as in: aliquot run --memory 8GiB --compute 30 -- python train.py");
   check_values(flags.limits);
+  adopt::check_variables(adopt::present_variables());
   if (flags.name) ShareName::parse(*flags.name, "--name");
   const CheckedCommand command = check_command(words_);
   if (command.program.empty()) throw CannotRun(words_.front(), ENOENT);

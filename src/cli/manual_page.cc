@@ -68,6 +68,9 @@ The one folder in which to look for the driver's libraries.
 .B ALIQUOT_CUPTI
 The CUPTI library that profile loads, if the job has none of its own.
 .TP
+.B CUDA_DEVICE_MEMORY_LIMIT, CUDA_DEVICE_SM_LIMIT, WRAPPER_MAX_MEMORY
+Limits as HAMi and cuda-wrapper give them, which can only tighten a share.
+.TP
 .B ALIQUOT_SHARE
 Set for a job, to the folders of its shares.
 A job also needs what is put at the front of its

@@ -34,7 +34,7 @@ Standing standing_in(const layout::Account& account) {
 
 std::optional<Contender> contender_in(const layout::Account& account, size_t slots, const Terms& terms,
                                       std::uint64_t id, Time now) {
-  if (terms.paused || (terms.ceiling < 1 && account.paid_until.load() > now)) return std::nullopt;
+  if (terms.paused || (terms.lowest_ceiling < 1 && account.paid_until.load() > now)) return std::nullopt;
   bool has_work = false, has_gaps = true;
   for (const layout::Usage& usage : std::span(account.usage).first(slots)) {
     if (!has_wished(usage, now, now)) continue;

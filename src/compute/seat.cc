@@ -10,7 +10,8 @@ Seat::Seat(Membership& share, const std::string& uuid)
       uuid_(uuid),
       state_(share.state),
       account_(share.state.account_for(uuid)),
-      usage_(account_.usage[share.slot]) {
+      usage_(account_.usage[share.slot]),
+      card_watch_(uuid) {
   follow_policy();
 }
 
@@ -22,18 +23,31 @@ void Seat::follow_policy() {
     account_.paid_until = Clock::now();
   }
   const Limits& limits = share_.limits();
-  if (applied_ == &limits) return;
+  if (applied_ == &limits && !is_elastic_) return;
   const Terms terms(limits, uuid_);
-  const double rate = terms.ceiling;
+  // An elastic ceiling is wherever the share's processes have moved it.
+  const double shared = account_.rate;
+  set_rate(shared > terms.lowest_ceiling ? std::min(shared, terms.ceiling) : terms.lowest_ceiling);
+  is_elastic_ = terms.is_elastic();
+  paused_ = terms.paused;
+  applied_ = &limits;
+}
+
+void Seat::set_rate(double rate) {
   // Debt is kept as a time of rest, so the first process to see a new ceiling converts it.
-  if (const double old_rate = account_.rate.exchange(rate);
+  if (const double old_rate = account_.rate == rate ? rate : account_.rate.exchange(rate);
       old_rate != rate && old_rate > 0 && old_rate <= 1) {
     const Time now = Clock::now();
     account_.paid_until = now - scaled(Allowance::balance(account_.paid_until, old_rate, now), 1 / rate);
   }
   rate_ = rate;
-  paused_ = terms.paused;
-  applied_ = &limits;
+}
+
+void Seat::follow_card(bool has_neighbours, Time now) {
+  if (!is_elastic_ || !card_watch_.is_due(now)) return;
+  const std::optional<Company> company = card_watch_.look(account_, now);
+  const double target = elastic_target(Terms(share_.limits(), uuid_), company, has_neighbours);
+  set_rate(elastic_step(rate_, target, account_.rate_moved_at.exchange(now), now));
 }
 
 void Seat::publish(const std::optional<Claim>& claim, Duration launch_cost) {

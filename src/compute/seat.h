@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compute/allowance.h"
+#include "compute/card_watch.h"
 #include "compute/decision.h"
 #include "compute/meter.h"
 #include "share/membership.h"
@@ -16,6 +17,8 @@ class Seat {
 
   // Call it before the others, to take up a change of policy and mend a garbled balance.
   void follow_policy();
+  // Moves an elastic ceiling. For the sampling thread alone.
+  void follow_card(bool has_neighbours, Time now);
 
   bool is_paused() const { return paused_; }
   bool has_ceiling() const { return rate_ < 1; }
@@ -39,6 +42,7 @@ class Seat {
   void describe(Situation& situation) const;
 
  private:
+  void set_rate(double rate);
   GpuActivity activity_of(const layout::Account& account, Time now) const;
 
   Allowance allowance() const { return {account_.paid_until, rate_}; }
@@ -51,6 +55,8 @@ class Seat {
   std::atomic<const Limits*> applied_{};
   std::atomic<double> rate_{1};
   std::atomic<bool> paused_{};
+  std::atomic<bool> is_elastic_{};
+  CardWatch card_watch_;
 };
 
 }  // namespace aliquot::compute

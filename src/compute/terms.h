@@ -10,11 +10,15 @@ struct Terms {
       : priority(limits.priority),
         guarantee(limits.guarantee.on(uuid).value_or(0) / 100),
         ceiling(limits.compute.on(uuid).value_or(100) / 100),
+        lowest_ceiling(std::min(limits.elastic.on(uuid).value_or(100) / 100, ceiling)),
         paused(limits.paused) {}
 
+  bool is_elastic() const { return lowest_ceiling < ceiling; }
+
   Priority priority;
-  double guarantee;  // a fraction, as is the next
+  double guarantee;  // a fraction, as are the next two
   double ceiling;
+  double lowest_ceiling;  // to which an elastic one falls
   bool paused;
 };
 

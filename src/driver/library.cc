@@ -47,6 +47,7 @@ void* nvml_stand_in(const char* name, bool library_loaded) {
 }
 
 void* load(const char* soname) try {
+  if (void* copy = earlier_copy()) return copy;
   const std::optional<std::string> path = locate(soname);
   if (!path) {
     complain(explain_missing(soname));
@@ -61,6 +62,8 @@ void* load(const char* soname) try {
 }
 
 }  // namespace
+
+[[gnu::weak]] void* earlier_copy() { return nullptr; }
 
 constinit Library cuda(kCudaSoname, cuda_stand_in);
 constinit Library nvml(kNvmlSoname, nvml_stand_in);

@@ -38,6 +38,10 @@ class Library {
   Lazy<std::unordered_map<std::string_view, void*>> found_in_advance_;
 };
 
+// A handle to the copy of this library that does the work, if the process loaded one before this. That copy
+// then takes the driver's place. Only libcuda-control.so has copies, and it replaces this function.
+void* earlier_copy();
+
 extern constinit Library cuda;
 extern constinit Library nvml;
 

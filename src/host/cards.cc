@@ -9,7 +9,7 @@
 #include "base/environment.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "driver/cuda_queries.h"
+#include "driver/device_order.h"
 #include "driver/locate.h"
 #include "host/installation.h"
 #include "host/messages.h"
@@ -36,16 +36,6 @@ std::vector<const Card*> matching(const Cards& cards, const std::string& name) {
     }
   }
   return found;
-}
-
-Cards visible_to_cuda(const Cards& cards) {
-  Cards visible;
-  int count = 0;
-  if (real::cuInit(0) == CUDA_SUCCESS) real::cuDeviceGetCount(&count);
-  for (CUdevice device = 0; device < count; ++device) {
-    for (const Card* card : matching(cards, driver::uuid_of(device).value_or(""))) visible.push_back(*card);
-  }
-  return visible;
 }
 
 }  // namespace
@@ -108,17 +98,9 @@ Cards Machine::visible_cards() const {
   if (std::string_view(list).find("MIG-") != std::string_view::npos) {
     refuse("CUDA_VISIBLE_DEVICES names a MIG instance, and Aliquot shares whole GPUs only");
   }
-  // CUDA numbers unlike GPUs fastest first, and only it knows that order. Starting it is slow.
-  const bool are_alike = std::ranges::all_of(
-      cards_, [&](const Card& card) { return card.model == cards_.front().model && !card.is_in_mig_mode; });
-  const bool is_numbered_alike =
-      has_all_cards_ && (are_alike || variable("CUDA_DEVICE_ORDER") == "PCI_BUS_ID");
   Cards visible;
-  for (const std::string& name : split(list, ", ")) {
-    if (!is_numbered_alike && !name.starts_with("GPU-")) return visible_to_cuda(cards_);
-    const std::vector<const Card*> found = matching(cards_, name);
-    if (found.size() != 1) break;  // CUDA ignores the rest too.
-    if (!contains(uuids_of(visible), found.front()->uuid)) visible.push_back(*found.front());
+  for (const std::string& uuid : driver::uuids_in_cuda_order()) {
+    for (const Card* card : matching(cards_, uuid)) visible.push_back(*card);
   }
   return visible;
 }

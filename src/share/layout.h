@@ -56,6 +56,7 @@ struct Account {
   std::atomic<std::int64_t> refusals;
   std::atomic<std::int64_t> busiest_quarter;
   std::array<std::atomic<std::int64_t>, 3> throttled;
+  std::atomic<Time> rate_moved_at;  // when an elastic ceiling last took a step
 
   alignas(64) std::atomic<Time> paid_until;  // see compute::Allowance
   std::atomic<double> rate;                  // the ceiling as a fraction, for the share's other GPUs to read

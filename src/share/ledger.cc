@@ -17,7 +17,7 @@ std::uint64_t changed_to(std::uint64_t word, Bytes total) {
 
 }  // namespace
 
-Bytes Ledger::total() const { return bytes_in(account_->held); }
+Bytes Ledger::total_in(const layout::Account& account) { return bytes_in(account.held); }
 
 bool Ledger::add_up_to(Bytes most, Bytes size) {
   std::uint64_t word = account_->held;

@@ -18,7 +18,8 @@ class Ledger {
   void set_quota(Bytes quota) { quota_ = quota; }
 
   // Includes what dead processes held, until forget_the_dead().
-  Bytes total() const;
+  Bytes total() const { return total_in(*account_); }
+  static Bytes total_in(const layout::Account& account);
 
   // False, with nothing changed, if the share would pass its quota.
   bool try_add(Bytes size);

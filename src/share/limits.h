@@ -31,6 +31,7 @@ struct Limits {
   PerGpu<double> compute;         // percent
   std::vector<std::string> gpus;  // UUIDs; empty means every GPU
   PerGpu<double> guarantee;       // percent
+  PerGpu<double> elastic;         // percent to which the ceiling falls while others use the GPU
   Priority priority = Priority::kNormal;
   bool paused = false;
   bool kept = false;            // made by `create`, so it outlives its processes

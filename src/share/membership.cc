@@ -36,10 +36,9 @@ const Limits& Membership::limits() {
   return *limits_;
 }
 
-Memberships join_enclosing_shares() {
+Memberships join_shares(const std::vector<std::string>& folders) {
   Memberships memberships;
-  for (const std::string& folder : enclosing_shares())
-    memberships.push_back(std::make_unique<Membership>(folder));
+  for (const std::string& folder : folders) memberships.push_back(std::make_unique<Membership>(folder));
   return memberships;
 }
 

@@ -44,6 +44,6 @@ inline std::uint64_t share_id(const std::string& folder) {
 using Memberships = std::vector<std::unique_ptr<Membership>>;
 
 // Throws if a share cannot be joined: its limits could not be enforced.
-Memberships join_enclosing_shares();
+Memberships join_shares(const std::vector<std::string>& folders);
 
 }  // namespace aliquot

@@ -53,6 +53,7 @@ void parse_line(const std::string& line, Limits& limits) {
   if (is_limit && words[0] == "compute") return parse_limit(words, limits.compute, parse_percent);
   if (names_gpu && words.size() == 2 && words[0] == "gpu") return limits.gpus.push_back(words[1]);
   if (is_limit && words[0] == "guarantee") return parse_limit(words, limits.guarantee, parse_percent);
+  if (is_limit && words[0] == "elastic") return parse_limit(words, limits.elastic, parse_percent);
   if (words.size() == 2 && words[0] == "user") return limits.users.push_back(parse_uid(words[1]));
   if (words.size() == 2 && words[0] == "priority") {
     limits.priority = parse_priority(words[1]);
@@ -84,6 +85,7 @@ std::string format_policy(const Limits& limits) {
   text += format_lines("memory", limits.memory, [](MemorySize size) { return to_string(size); });
   text += format_lines("compute", limits.compute, format_percent);
   text += format_lines("guarantee", limits.guarantee, format_percent);
+  text += format_lines("elastic", limits.elastic, format_percent);
   if (limits.priority != Priority::kNormal) text += "priority " + to_string(limits.priority) + "\n";
   if (limits.paused) text += "paused\n";
   if (limits.kept) text += "kept\n";

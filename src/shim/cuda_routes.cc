@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "base/environment.h"
+#include "adopt/shares.h"
 #include "base/lazy.h"
 #include "shim/exports.h"
 
@@ -27,7 +27,7 @@ void* route(const char* name) { return driver::cuda.resolve(name); }
 
 CUresult substitute_hook(void** address, Call call) try {
   const CUresult result = call();
-  if (result != CUDA_SUCCESS || address == nullptr || starting_environment().shares.empty()) return result;
+  if (result != CUDA_SUCCESS || address == nullptr || !adopt::may_be_limited()) return result;
   const HookByDriverAddress& table = hook_table.get(make_hook_table);
   if (const auto hook = table.find(*address); hook != table.end()) *address = hook->second;
   return result;

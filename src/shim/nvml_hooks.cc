@@ -2,9 +2,9 @@
 
 #include <chrono>
 
-#include "base/environment.h"
+#include "adopt/shares.h"
+#include "base/clock.h"
 #include "base/log.h"
-#include "share/membership.h"
 #include "share/view.h"
 
 namespace aliquot::shim {
@@ -19,7 +19,7 @@ constexpr unsigned kNoMigInstance = 0xffffffff;
 std::optional<ShareView> view_of(nvmlDevice_t card, Bytes card_size = 0) {
   const std::optional<std::string> uuid = driver::uuid_of(card);
   if (!uuid) return std::nullopt;
-  return view_shares(enclosing_shares(), *uuid, card_size);
+  return view_shares(adopt::shares_in_view(), *uuid, card_size);
 }
 
 unsigned percent(double load) { return static_cast<unsigned>((std::clamp(load, 0.0, 1.0) * 200 + 1) / 2); }
@@ -114,7 +114,7 @@ nvmlReturn_t list_utilisation(nvmlDevice_t card, unsigned* count, Record* record
 }  // namespace
 
 nvmlReturn_t intercept_nvml(NvmlCall call, NvmlCall hook) try {
-  return starting_environment().shares.empty() ? call() : hook();
+  return adopt::shares_in_view().empty() ? call() : hook();
 } catch (const std::exception& error) {
   complain(error.what());
   return NVML_ERROR_UNKNOWN;

@@ -18,12 +18,14 @@ void leave_in_child() { current_tenant.abandon(); }
 constinit Lazy<Tenant> current_tenant;
 
 Tenant* join() {
-  if (starting_environment().shares.empty()) return nullptr;
+  if (!adopt::may_be_limited()) return nullptr;
+  adopt::Shares shares = adopt::enter_shares();
+  if (shares.folders.empty()) return nullptr;
   static constinit std::atomic<bool> watching_forks{};
   if (!watching_forks.exchange(true)) pthread_atfork(nullptr, nullptr, leave_in_child);
   driver::cuda.find_in_advance(declared_names());
   hold_container_lease();  // A command of the host's may have been in the way when this process began.
-  Tenant& tenant = current_tenant.get([] { return std::make_unique<Tenant>(); });
+  Tenant& tenant = current_tenant.get([&] { return std::make_unique<Tenant>(std::move(shares)); });
   for (const auto& share : tenant.shares) announce_pid(share->folder, share->slot);
   return &tenant;
 }

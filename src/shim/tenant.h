@@ -2,7 +2,7 @@
 
 #include <exception>
 
-#include "base/environment.h"
+#include "adopt/shares.h"
 #include "compute/ceiling.h"
 #include "compute/copies.h"
 #include "memory/quota.h"
@@ -11,7 +11,10 @@ namespace aliquot::shim {
 
 // This process as a member of its shares. It joins at its first CUDA call, and a forked child joins anew.
 struct Tenant {
-  Memberships shares = join_enclosing_shares();
+  explicit Tenant(adopt::Shares found) : entered(std::move(found)) {}
+
+  adopt::Shares entered;
+  Memberships shares = join_shares(entered.folders);
   compute::Ceiling ceiling{shares};
   memory::Quota quota{shares, [this](CUdevice device) { return ceiling.is_idle(device); }};
 };

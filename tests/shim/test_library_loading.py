@@ -14,14 +14,16 @@ from support import cuda_types as cu
 
 PROGRAMS = Path(__file__).with_name("programs")
 LIBRARIES = ["libcuda.so.1", "libnvidia-ml.so.1", "libcuda.so", "libnvidia-ml.so"]
+CONTROL = "vcuda/libcuda-control.so"
 
 # All are in glibc 2.17 and in musl.
 ALLOWED_IMPORTS = """
-__cxa_atexit __errno_location __stack_chk_fail __tls_get_addr abort aligned_alloc clock_gettime closedir
-dl_iterate_phdr dlerror dlopen dlsym fcntl free getenv getpid gettext madvise malloc memchr memcmp memcpy
-memmove memset mmap munmap opendir prctl pthread_create pthread_detach pthread_mutex_lock
-pthread_mutex_trylock pthread_mutex_unlock pthread_once pthread_self pthread_setname_np pthread_sigmask
-readdir realloc realpath secure_getenv sigfillset strchr strcmp strerror strlen strncmp strtoul syscall
+__assert_fail __cxa_atexit __errno_location __stack_chk_fail __tls_get_addr abort aligned_alloc chmod
+clock_gettime closedir dl_iterate_phdr dlerror dlopen dlsym environ fchmod fcntl free getenv geteuid getpid
+gettext madvise malloc memchr memcmp memcpy memmove memset mkdir mmap munmap opendir posix_fallocate prctl
+pthread_create pthread_detach pthread_mutex_lock pthread_mutex_trylock pthread_mutex_unlock pthread_once
+pthread_self pthread_setname_np pthread_sigmask readdir readlink realloc realpath rename rmdir secure_getenv
+sigfillset strchr strcmp strerror strlen strncmp strtoul syscall unlink write
 """
 ALLOWED_FOR_TRACING = "pthread_attr_destroy pthread_attr_getstack pthread_getattr_np"
 
@@ -50,16 +52,31 @@ def preload(built):
     return ":".join(str(built / name) for name in LIBRARIES)
 
 
+def check_needs(path, also_allowed=""):
+    lines = output("readelf", "-d", path).stdout.splitlines()
+    needed = {line.partition("[")[2].rstrip("]") for line in lines if "NEEDED" in line}
+    assert needed == {"libc.so.6", "libdl.so.2", "libpthread.so.0"}
+    imports = [line.split() for line in output("nm", "-Du", path).stdout.splitlines()]
+    assert ["U", "dlopen"] in imports
+    assert {name for kind, name in imports if kind == "U"} <= set((ALLOWED_IMPORTS + also_allowed).split())
+
+
 @both_sets
 @pytest.mark.parametrize("library", LIBRARIES[:2])
 def test_a_library_needs_only_an_old_libc(built, library):
-    lines = output("readelf", "-d", built / library).stdout.splitlines()
-    needed = {line.partition("[")[2].rstrip("]") for line in lines if "NEEDED" in line}
-    assert needed == {"libc.so.6", "libdl.so.2", "libpthread.so.0"}
-    imports = [line.split() for line in output("nm", "-Du", built / library).stdout.splitlines()]
-    assert ["U", "dlopen"] in imports
-    allowed = ALLOWED_IMPORTS + (ALLOWED_FOR_TRACING if built.name == "trace" else "")
-    assert {name for kind, name in imports if kind == "U"} <= set(allowed.split())
+    check_needs(built / library, ALLOWED_FOR_TRACING if built.name == "trace" else "")
+
+
+def test_the_files_for_gpu_manager_need_only_an_old_libc(build_dir, built):
+    check_needs(built / CONTROL)
+    check_needs(build_dir / "bin" / "nvml-monitor", "__libc_start_main")
+
+
+def test_the_library_for_gpu_manager_exports_both_apis_and_nothing_else(built):
+    def exports(name):
+        return set(output("nm", "-D", "--defined-only", "--format=just-symbols", built / name).stdout.split())
+
+    assert {"cuInit", "nvmlInit_v2"} < exports(CONTROL) == exports(LIBRARIES[0]) | exports(LIBRARIES[1])
 
 
 @both_sets

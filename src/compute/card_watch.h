@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+
+#include "compute/elastic.h"
+#include "driver/nvml_queries.h"
+#include "share/layout.h"
+
+namespace aliquot::compute {
+
+// Asks NVML what a card does besides one share's work. It needs no list of processes, which a container may
+// not be given.
+class CardWatch {
+ public:
+  explicit CardWatch(std::string uuid) : uuid_(std::move(uuid)) {}
+
+  bool is_due(Time now) const { return now >= next_look_; }
+  std::optional<Company> look(const layout::Account& own, Time now);
+
+ private:
+  bool has_others_memory(const layout::Account& own) const;
+
+  std::string uuid_;
+  nvmlDevice_t card_ = nullptr;
+  Time next_look_;
+  OthersActivity others_;
+};
+
+}  // namespace aliquot::compute

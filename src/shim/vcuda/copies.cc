@@ -1,0 +1,77 @@
+// What libcuda-control.so does differently from the other libraries.
+//
+// gpu-manager copies it to the driver's four names, so a process may load it four times. The copy that was
+// loaded first does the work. To the others it is the driver, and they only forward.
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <link.h>
+
+#include "adopt/container.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "driver/library.h"
+#include "driver/locate.h"
+
+asm(R"(
+  .pushsection .note.aliquot, "aR", %note
+  .balign 4
+  .long 14, 0, 2
+  .asciz "Aliquot vcuda"
+  .balign 4
+  .popsection
+)");
+
+namespace aliquot {
+namespace {
+
+struct Copy {
+  const char* path = nullptr;
+  bool is_this = false;
+};
+
+constinit Lazy<void*> earlier_handle;
+
+int visit_module(dl_phdr_info* module, size_t /*size*/, void* result) {
+  bool is_copy = false, is_this = false;
+  for (const ElfW(Phdr) & segment : std::span(module->dlpi_phdr, module->dlpi_phnum)) {
+    const ElfW(Addr) start = module->dlpi_addr + segment.p_vaddr;
+    if (segment.p_type == PT_LOAD)
+      is_this = is_this || reinterpret_cast<ElfW(Addr)>(&earlier_handle) - start < segment.p_memsz;
+    if (segment.p_type != PT_NOTE) continue;
+    const std::string_view notes(reinterpret_cast<const char*>(start), segment.p_filesz);
+    is_copy = is_copy || notes.find("Aliquot vcuda") != std::string_view::npos;
+  }
+  if (is_copy) *static_cast<Copy*>(result) = {module->dlpi_name, is_this};
+  return is_copy ? 1 : 0;
+}
+
+void lead_from(const std::string& folder) {
+  // The driver is the one beside the copies, whatever stub or other version the image has.
+  const auto is_versioned_driver = [](const std::string& path) {
+    return name_of(path).starts_with("libcuda.so.") && name_of(path) != driver::kCudaSoname;
+  };
+  if (std::ranges::any_of(list_folder(folder), is_versioned_driver)) driver::use_folder(folder);
+
+  // The loader answers a name with the first library that it has under it. Once the driver is loaded, that
+  // would be the driver, unless a copy has been asked for by that name before.
+  for (const char* soname : {driver::kCudaSoname, driver::kNvmlSoname}) {
+    if (File::try_open(folder + "/" + soname, O_RDONLY) && dlopen(soname, RTLD_LAZY) == nullptr) dlerror();
+  }
+}
+
+}  // namespace
+
+void* driver::earlier_copy() {
+  return earlier_handle.get([] {
+    Copy first;
+    dl_iterate_phdr(visit_module, &first);
+    if (first.is_this) lead_from(parent_of(first.path));
+    const bool is_later = first.path != nullptr && !first.is_this;
+    return std::make_unique<void*>(is_later ? dlopen(first.path, RTLD_LAZY | RTLD_NOLOAD) : nullptr);
+  });
+}
+
+bool adopt::is_under_gpu_manager() { return true; }
+
+}  // namespace aliquot
