@@ -24,11 +24,10 @@ add_layer(host USES driver elf share)
 add_layer(container USES host)
 add_layer(monitor USES host)
 add_layer(top USES monitor)
-add_layer(doctor USES monitor)
+add_layer(doctor USES adopt monitor)
 add_layer(profile USES monitor)
 add_layer(cli USES container doctor profile top EXCEPT ${CMAKE_CURRENT_SOURCE_DIR}/cli/main.cc)
 
-target_link_libraries(aliquot_cli PUBLIC aliquot_adopt)
 target_link_libraries(aliquot_driver PUBLIC nvidia_headers)
 add_dependencies(aliquot_driver driver_layer)
 

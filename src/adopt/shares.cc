@@ -29,22 +29,46 @@ bool has_any_source() try {
   return true;
 }
 
+// A parent that sets its title, as many servers do, pads its first environment with zeros.
+bool is_overwritten(const std::string& environment) {
+  return environment.ends_with(std::string_view("\0\0", 2));
+}
+
 // The highest ancestor that was started with the same variables, or has made a share of them.
 std::string tree_identity(const Variables& variables, const std::vector<std::string>& roots) {
   const auto identity_under = [&](const Ancestor& ancestor) {
     return ancestor.identity + as_text(variables);
   };
   const std::vector<Ancestor> ancestors = lineage();
-  for (const Ancestor& ancestor : ancestors) {
-    if (variables_in(environment_of(ancestor)) == variables ||
-        is_running(roots, share_name(kVariablesKind, identity_under(ancestor))))
-      return identity_under(ancestor);
+  auto top = std::ranges::find_if(ancestors.begin(), ancestors.end() - 1, [&](const Ancestor& ancestor) {
+    return variables_in(environment_of(ancestor)) == variables ||
+           is_running(roots, share_name(kVariablesKind, identity_under(ancestor)));
+  });
+  while (top != ancestors.begin() && is_overwritten(environment_of(*(top - 1)))) --top;
+  return identity_under(*top);
+}
+
+// Other values than this process's, highest first. Adding or raising a variable must not earn a second quota.
+std::vector<Variables> variables_of_ancestors() {
+  std::vector<Variables> found;
+  if (starting_variables().empty()) return found;
+  for (const Ancestor& ancestor : lineage()) {
+    Variables variables = variables_in(environment_of(ancestor));
+    if (variables.empty() || variables == starting_variables() || contains(found, variables)) continue;
+    try {
+      check_variables(variables);
+      found.push_back(std::move(variables));
+    } catch (const std::runtime_error&) {
+      continue;  // They were never in force, and this process has mended them.
+    }
   }
-  return identity_under(ancestors.back());
+  return found;
 }
 
 void enter_described(const Variables& variables, Shares& shares) {
-  const Limits limits = limits_from(variables, driver::uuids_in_cuda_order);
+  Limits limits = limits_from(variables, driver::uuids_in_cuda_order);
+  // Only the outermost share takes turns, yet the others would make way for this one.
+  if (!shares.folders.empty()) limits.priority = Priority::kNormal;
   const auto cache = variables.find(kSharedCacheVariable);
   const bool is_named = cache != variables.end();
   if (!is_named && limits == Limits{}) return;
@@ -80,6 +104,7 @@ Shares enter_shares() {
   if (const ManagedContainer* container = is_under_gpu_manager() ? &own_container() : nullptr) {
     if (container->share) shares.folders.insert(shares.folders.begin(), container->share->folder());
   }
+  for (const Variables& variables : variables_of_ancestors()) enter_described(variables, shares);
   // What the program has set since it started holds too, and what it has unset still holds.
   enter_described(starting_variables(), shares);
   const Variables present = present_variables();

@@ -1,5 +1,6 @@
 #include "cli/placement.h"
 
+#include "adopt/container.h"
 #include "cli/request.h"
 #include "host/guarantees.h"
 #include "host/messages.h"
@@ -49,6 +50,10 @@ std::optional<Placement> start_share(const ShareName& name, const LimitFlags& fl
     refuse("only a job's outermost share takes turns, so --guarantee and --priority cannot apply inside '{}'",
            name_of(enclosing.front()));
   }
+  if (adopt::is_under_gpu_manager() && asks_for_turns(limits, cards))
+    refuse(
+        "only a job's outermost share takes turns, so --guarantee and --priority cannot apply under "
+        "gpu-manager");
   const GuaranteeClaim claim(state, name, limits, cards);
   std::optional<Share> share = state.create(name, limits);
   if (!share) return std::nullopt;

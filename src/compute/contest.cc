@@ -30,6 +30,7 @@ void Contest::read_others(Time now) {
   others_.clear();
   neighbours_.read(now, claims_, others_);
   has_neighbours_ = neighbours_.any();
+  has_active_neighbours_ = neighbours_.any_active();
 }
 
 // The share's other processes change the two sums too, so only the differences are added.

@@ -14,6 +14,7 @@ class Contest {
   Contest(Membership& share, const std::string& uuid);
 
   bool has_neighbours() const { return has_neighbours_; }
+  bool has_active_neighbours() const { return has_active_neighbours_; }
 
   // For a launch that would go if it were the share's turn. `has_waited` allows slower bookkeeping.
   Turn ask(Time now, bool has_waited);
@@ -37,6 +38,7 @@ class Contest {
   layout::Account& account_;
   layout::Usage& usage_;
   std::atomic<bool> has_neighbours_{};
+  std::atomic<bool> has_active_neighbours_{};
 
   std::mutex mutex_;
   Neighbours neighbours_;

@@ -67,7 +67,7 @@ std::optional<Neighbours::Share> Neighbours::open(const std::string& folder, Tim
   if (!is_active && !is_present) return std::nullopt;
   const Terms terms(read_policy(folder), uuid_);
   if (!is_active && terms.priority <= own_priority && shares_.size() >= kMostOpenIdle) return std::nullopt;
-  return Share{std::move(*state), *index, share_id(folder), terms, burst};
+  return Share{std::move(*state), *index, share_id(folder), terms, burst, is_active};
 } catch (const std::runtime_error&) {
   return std::nullopt;  // A share with no readable policy is like a process outside Aliquot.
 }
@@ -104,6 +104,8 @@ std::optional<Duration> Neighbours::shortest_burst_above(Priority priority) cons
   }
   return shortest;
 }
+
+bool Neighbours::any_active() const { return std::ranges::any_of(shares_, &Share::is_active); }
 
 bool Neighbours::any_guaranteed() const {
   return std::ranges::any_of(

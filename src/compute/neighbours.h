@@ -40,6 +40,7 @@ class Neighbours {
   void read(Time now, std::vector<Claim>& claims, std::vector<Contender>& contenders);
 
   bool any() const { return !shares_.empty(); }
+  bool any_active() const;  // in the last second
   // Both count idle shares too, which may have work at any moment.
   std::optional<Duration> shortest_burst_above(Priority priority) const;
   bool any_guaranteed() const;
@@ -51,6 +52,7 @@ class Neighbours {
     std::uint64_t id;
     Terms terms;
     Duration burst;
+    bool is_active;
   };
 
   std::optional<Share> open(const std::string& folder, Time now, Priority own_priority);

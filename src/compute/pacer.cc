@@ -221,7 +221,7 @@ void Pacer::sample() {
   if (was_in_credit && busy > Duration{} && tightest_seat(now).balance(now) < Duration{}) debt_noticed_ = now;
   const Turn turn = contest_.settle(has_work, meter_.has_gaps(), busy, claim ? Duration{} : interval, now);
   room_ = is_paused ? 0 : room_at(now, turn);
-  for (Seat& seat : seats_) seat.follow_card(contest_.has_neighbours(), now);
+  for (Seat& seat : seats_) seat.follow_card(contest_.has_active_neighbours(), now);
 }
 
 }  // namespace aliquot::compute

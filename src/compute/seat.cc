@@ -43,10 +43,10 @@ void Seat::set_rate(double rate) {
   rate_ = rate;
 }
 
-void Seat::follow_card(bool has_neighbours, Time now) {
+void Seat::follow_card(bool takes_turns, Time now) {
   if (!is_elastic_ || !card_watch_.is_due(now)) return;
   const std::optional<Company> company = card_watch_.look(account_, now);
-  const double target = elastic_target(Terms(share_.limits(), uuid_), company, has_neighbours);
+  const double target = elastic_target(Terms(share_.limits(), uuid_), company, takes_turns);
   set_rate(elastic_step(rate_, target, account_.rate_moved_at.exchange(now), now));
 }
 

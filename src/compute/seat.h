@@ -18,7 +18,7 @@ class Seat {
   // Call it before the others, to take up a change of policy and mend a garbled balance.
   void follow_policy();
   // Moves an elastic ceiling. For the sampling thread alone.
-  void follow_card(bool has_neighbours, Time now);
+  void follow_card(bool takes_turns, Time now);
 
   bool is_paused() const { return paused_; }
   bool has_ceiling() const { return rate_ < 1; }

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include "adopt/shares.h"
 #include "base/environment.h"
 #include "doctor/checks.h"
 #include "doctor/helper.h"
@@ -66,7 +67,13 @@ std::optional<std::string> sign_of_container(const std::filesystem::path& root) 
 }
 
 void check_own_share(Duration patience) {
-  const std::vector<std::string> folders = enclosing_shares();
+  std::vector<std::string> folders;
+  try {
+    folders = adopt::shares_in_view();
+  } catch (const std::runtime_error& error) {
+    return failed(kShareSubject, fmt::format("its limits cannot be enforced: {}", error.what()),
+                  "CUDA calls fail here until that is mended.");
+  }
   const std::optional<std::string> container = sign_of_container();
   if (folders.empty() && !container) return ok(kShareSubject, "this process is in none");
   if (folders.empty()) {

@@ -1,8 +1,10 @@
 """Limits from the variables of HAMi, KAI Scheduler and cuda-wrapper."""
 
 import contextlib
+import ctypes
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,7 +13,7 @@ from pathlib import Path
 import pytest
 from compute.loads import near, saturate, settled
 from support import GIB, Cuda, Nvml, barrier, code_of, release
-from support.command import output, refusal
+from support.command import output, refusal, run
 from support.gpu_manager import NAMES
 from support.simulator import CARD_BYTES, CONTEXT_BYTES, UUIDS
 from support.worker import Worker
@@ -137,6 +139,39 @@ def test_without_a_cache_a_process_tree_is_one_tenant(jobs, by_hand):
     assert release(trees) == [2 * GIB - 2 * CONTEXT_BYTES, 2 * GIB - CONTEXT_BYTES]
     for tree in trees:
         tree.result()
+
+
+def free_in_child_with(variables):
+    with holder(), holder(env=os.environ | variables) as (_, free):
+        return free
+
+
+@pytest.mark.parametrize("changed", [{COMPUTE: "30"}, {MEMORY: "8g"}])
+def test_a_child_that_adds_or_raises_a_variable_stays_in_its_parents_quota(jobs, by_hand, changed):
+    assert jobs.run(free_in_child_with, changed, env=by_hand | {MEMORY: "2g"}) == 2 * GIB - 2 * CONTEXT_BYTES
+
+
+def free_in_children_of_a_retitled_parent():
+    start, end = map(int, Path("/proc/self/stat").read_text().rpartition(") ")[2].split()[47:49])
+    ctypes.memset(start, 0, end - start)
+    with holder(env=dict(os.environ)), holder(env=dict(os.environ)) as (_, free):
+        return free
+
+
+def test_workers_of_a_parent_that_has_set_its_title_are_one_tenant(jobs, by_hand):
+    free = jobs.run(free_in_children_of_a_retitled_parent, env=by_hand | {MEMORY: "2g"})
+    assert free == 2 * GIB - 2 * CONTEXT_BYTES
+
+
+def test_priority_means_nothing_inside_another_share(jobs, share, state_dir):
+    Worker(jobs, share(), env={MEMORY: "2g", "CUDA_TASK_PRIORITY": 0})
+    [policy] = state_dir.glob("*/env-*/policy")
+    assert "priority" not in policy.read_text()
+
+
+def test_doctor_knows_a_share_that_the_variables_make(aliquot, by_hand):
+    ended = run(aliquot, "doctor", "--simulate", "--gpus", 0, env=by_hand | {MEMORY: "4g"})
+    assert re.search(r"'env-\w+' is in force", ended.stdout), ended
 
 
 def test_without_a_cache_a_container_that_has_the_variables_is_one_tenant(by_hand):

@@ -130,8 +130,6 @@ def test_every_package_has_the_programs_version(installations):
 )
 def test_system_packages_have_vcuda_controllers_files_in_their_places(installations, build_dir, kind, folder):
     built = build_dir / "lib/aliquot/vcuda/libcuda-control.so"
-    if not built.exists():
-        pytest.skip("this build has no libcuda-control.so")
     prefix = installations[kind].prefix
     assert (prefix / folder / built.name).read_bytes() == built.read_bytes()
     assert os.access(prefix / "bin/nvml-monitor", os.X_OK)
