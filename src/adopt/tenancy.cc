@@ -126,7 +126,7 @@ Lease enter(const Tenancy& tenancy) {
   for (const std::string& root : tenancy.roots) roots.push_back(resolved(root));
   const TurnForName turn(roots, tenancy.name);
   // A process that is ending holds its mark a moment longer than its lease.
-  for (const Time end = Clock::now() + 500ms;; sleep_for(5ms)) {
+  for (const Time end = Clock::now() + 200ms;; sleep_for(5ms)) {
     const std::vector<std::string> folders = folders_named(roots, tenancy.name);
     for (const std::string& folder : folders) {
       const File lease = join_lessees(folder);

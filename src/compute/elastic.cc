@@ -23,8 +23,8 @@ constexpr double kMostForGuarantee = 0.85;
 constexpr double kSwitching = 0.09;
 // Each then runs for 45% of the time, less with short queues, and is charged for all of it.
 constexpr double kLostInOverlap = 0.6;
-// Work that has to wait is there for longer, so it overlaps more than by chance.
-constexpr double kOverlapPerActivity = 1.2;
+// Shares under ceilings fall into step, so their work overlaps far more than by chance.
+constexpr double kOverlapPerActivity = 2.5;
 
 // Fractions of the GPU in a second.
 constexpr double kRiseSpeed = 0.4;
