@@ -2,6 +2,7 @@
 
 import functools
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -31,6 +32,10 @@ def why_no_gpu():
 
 
 def pytest_configure(config):
+    # A shell starts background commands with these ignored, and the tests' jobs would inherit that.
+    for number in (signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
     config.addinivalue_line("markers", "gpu: needs a real NVIDIA GPU, and is skipped without one")
     config.addinivalue_line("markers", "measures_time: a figure that is out of range is measured again")
     config.addinivalue_line("markers", "release: needs a build of its own, and runs in ./dev test-release")

@@ -83,9 +83,7 @@ def totals_by_card():
     return by_nvml, by_cuda, status
 
 
-@pytest.mark.parametrize(
-    ("visible", "gib"), [(None, [1, 2]), ("1,0", [2, 1]), (UUIDS[1][:12], [3, 1])]
-)
+@pytest.mark.parametrize(("visible", "gib"), [(None, [1, 2]), ("1,0", [2, 1]), (UUIDS[1][:12], [3, 1])])
 def test_numbered_variables_go_by_cudas_order_and_nvml_agrees(jobs, by_hand, visible, gib):
     variables = {MEMORY: "3g", f"{MEMORY}_0": "1g", f"{MEMORY}_1": "2g", "CUDA_VISIBLE_DEVICES": visible}
     by_nvml, by_cuda, status_in_forked_child = jobs.run(totals_by_card, env=by_hand | variables)

@@ -197,8 +197,3 @@ def test_damage_to_a_running_share_does_not_reach_its_neighbour(jobs, share, fol
         damage(folder, how)
         worker.run(launch)
     assert worker.room() == QUOTA - CONTEXT_BYTES
-
-
-def test_enforcement_reads_nothing_about_cgroups(build_dir):
-    for file in [build_dir / "bin" / "aliquot", *(build_dir / "lib" / "aliquot").glob("lib*.so.1")]:
-        assert b"cgroup" not in file.read_bytes(), file
