@@ -51,15 +51,6 @@ void remove_with_files(const std::string& folder) {
   rmdir(folder.c_str());
 }
 
-std::string lease_in(const std::string& folder) { return folder + "/lease"; }
-
-// Its share may have been removed, and another of that name made, since it was opened.
-bool is_still_lease_of(const File& lease, const std::string& folder) {
-  const auto held = facts_of(lease.descriptor());
-  const auto named = facts_of(File::try_open(lease_in(folder), O_RDONLY).descriptor());
-  return held && named && held->is_same_file(*named);
-}
-
 // The sticky bit keeps systemd's cleaner of temporary files from a share that runs for weeks.
 void write_new_policy(const std::string& path, const Limits& limits) {
   create_file(path, format_policy(limits));
@@ -105,14 +96,8 @@ File make_share(const std::string& folder, const Tenancy& tenancy) {
   return {};
 }
 
-bool has_lessees(const std::string& folder) {
-  const File lease = File::try_open(lease_in(folder), O_RDONLY | O_NOFOLLOW);
-  // An exclusive lock is a collector's, which is removing the share.
-  return lease && lease.would_block(0, File::Lock::kExclusive) && !lease.would_block(0, File::Lock::kShared);
-}
-
 File join_lessees(const std::string& folder) {
-  if (!has_lessees(folder)) return {};
+  if (!is_leased(folder)) return {};
   File lease = File::try_open(lease_in(folder), O_RDWR | O_NOFOLLOW);
   if (!lease && errno != ENOENT) throw_errno("cannot join the share in " + folder);
   const bool is_held =

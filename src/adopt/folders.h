@@ -6,6 +6,7 @@
 #include <string>
 
 #include "adopt/tenancy.h"
+#include "share/lease.h"
 
 namespace aliquot::adopt {
 
@@ -21,8 +22,6 @@ std::string own_folder_in(const std::string& root);
 // Both give the lease, locked. It is closed if the name is taken, or if the share has ended.
 File make_share(const std::string& folder, const Tenancy& tenancy);
 File join_lessees(const std::string& folder);
-
-bool has_lessees(const std::string& folder);
 
 // Leaves a pause in force.
 void update_policy(const std::string& folder, Limits limits);

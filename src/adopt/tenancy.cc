@@ -118,7 +118,7 @@ std::optional<Lease> make_in_any(const Roots& roots, const Tenancy& tenancy) {
 std::vector<std::string> usual_roots() { return {"/var/tmp/aliquot", "/dev/shm/aliquot", "/tmp/aliquot"}; }
 
 bool is_running(const Roots& roots, const std::string& name) {
-  return std::ranges::any_of(folders_named(roots, name), has_lessees);
+  return std::ranges::any_of(folders_named(roots, name), is_leased);
 }
 
 Lease enter(const Tenancy& tenancy) {

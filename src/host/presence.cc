@@ -30,12 +30,6 @@ std::vector<std::string> shares_named_in(const std::string& environment) {
 
 }  // namespace
 
-bool is_leased(const std::string& folder) {
-  const File lease = File::try_open(folder + "/lease", O_RDONLY | O_NOFOLLOW);
-  // An exclusive lock is a collector's, which is removing the share.
-  return lease && lease.would_block(0, File::Lock::kExclusive) && !lease.would_block(0, File::Lock::kShared);
-}
-
 bool has_cuda_processes(const std::string& folder) {
   const File state = File::try_open(SharedState::path_in(folder), O_RDONLY | O_NOFOLLOW);
   struct flock any_slot = {

@@ -7,9 +7,10 @@
 #include <set>
 #include <string>
 
+#include "share/lease.h"
+
 namespace aliquot {
 
-bool is_leased(const std::string& folder);
 bool has_cuda_processes(const std::string& folder);
 
 // PIDs by share folder. Programs may close inherited descriptors, and with them the lease, yet still start

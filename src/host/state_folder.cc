@@ -49,13 +49,6 @@ bool is_share_folder(const fs::path& folder, unsigned owner) {
   return is_folder_of(folder.parent_path(), owner) && is_folder_of(folder, owner);
 }
 
-// Its share may have been removed, and another of that name made, since it was opened.
-bool is_current(const File& lease, const fs::path& folder) {
-  const auto held = facts_of(lease.descriptor());
-  const auto named = facts_of(File::try_open(folder / "lease", O_RDONLY).descriptor());
-  return held && named && held->is_same_file(*named);
-}
-
 File open_lease_as_guest(const ShareName& name, const fs::path& folder) {
   if (!is_share_folder(folder, name.owner)) refuse("there is no share '{}'", name.label());
   if (!contains(read_policy(folder).users, geteuid())) {
@@ -126,7 +119,7 @@ void StateFolder::collect() const {
     if (!name.starts_with('.')) {
       File lease = unleased.size() < 256 ? open_own_lease(entry.path()) : File();
       if (is_kept(entry.path()) && has_usable_state(entry.path())) continue;
-      if (lease && lease.try_lock_byte(0) && is_current(lease, entry))
+      if (lease && lease.try_lock_byte(0) && is_still_lease_of(lease, entry.path()))
         unleased.emplace_back(entry, std::move(lease));
     } else if (std::error_code gone; name.starts_with(kScratchPrefix)) {
       if (entry.last_write_time(gone) < fs::file_time_type::clock::now() - 1h && !gone) remove_quietly(entry);
@@ -187,7 +180,7 @@ std::optional<Share> StateFolder::join(const ShareName& name) const {
     File lease = name.is_own() ? open_own_lease(folder) : open_lease_as_guest(name, folder);
     if (!lease && errno == ENOENT) return std::nullopt;
     if (!lease) throw_errno("cannot join the share in " + folder.string());
-    if (!lease.try_lock_byte(0, Lock::kShared) || !is_current(lease, folder)) continue;
+    if (!lease.try_lock_byte(0, Lock::kShared) || !is_still_lease_of(lease, folder)) continue;
     const SharedState usable(folder);
     return Share{name, folder, read_policy(folder), std::move(lease)};
   }

@@ -5,28 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from protocol import BLOCK_BYTES, MIB, Framework, serve
-
-sys.path.append(str(Path(__file__).parents[2]))
-from support import Cuda, DriverError  # noqa: E402
-
-
-class DriverApi(Framework):
-    out_of_memory = DriverError
-
-    def __init__(self):
-        super().__init__()
-        self.cuda = Cuda.start()
-        self.busy = self.cuda.function()
-
-    def step(self):
-        for _ in range(20):
-            self.cuda.launch(self.busy, 500)
-        self.cuda.cuCtxSynchronize()
-
-    def take_block(self):
-        return self.cuda.alloc(BLOCK_BYTES)
-
+from protocol import MIB, serve
+from simulated import Cuda, DriverApi
 
 if sys.argv[1] == "simulated":
     Base = DriverApi
