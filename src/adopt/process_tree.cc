@@ -24,7 +24,7 @@ std::vector<Ancestor> lineage() {
   };
   std::string parent = add("/proc/self");
   if (ancestors.empty()) return {{"/proc/self", std::to_string(getpid())}};
-  while (parent != "0" && ancestors.size() < kDeepest) parent = add("/proc/" + parent);
+  while (parent != "0" && ancestors.size() < kDeepest) parent = add(parent.insert(0, "/proc/"));
   if (ancestors.front().folder != "/proc/1") add("/proc/1");
   return ancestors;
 }

@@ -83,7 +83,7 @@ void cut_to(std::optional<MemorySize>& quota, MemorySize most) {
 
 Variables variables_in(std::string_view environment) {
   Variables variables;
-  for (const std::string& entry : split(environment, std::string_view("", 1))) add_if_known(entry, variables);
+  for (const std::string& entry : split(environment, std::string(1, '\0'))) add_if_known(entry, variables);
   return variables;
 }
 
