@@ -18,7 +18,7 @@ def test_every_way_of_finding_the_allocator_is_limited_on_aarch64(build_dir, tmp
     link = [driver / "libcuda.so.1", f"-Wl,-rpath,{driver}", "-pthread", "-ldl"]
     output("aarch64-linux-gnu-gcc", "-o", program, Path(__file__).with_name("programs") / "lookups.c", *link)
 
-    # The emulator does not follow an exec, so the job is a second one. Its own loader complains of the preload.
+    # The emulator does not follow an exec, so the job is a second one, whose loader complains of the preload.
     share = [*EMULATOR, build / "bin/aliquot", "run", "--simulate", "--memory", "1GiB", "--"]
     ended = run(*share, *EMULATOR, program)
     ways = ["linked", "default", "next", "versioned", "unversioned"]
