@@ -75,7 +75,7 @@ Context& Contexts::add(Gpu& gpu, Book::Change change) {
   // The lesser bound, or another thread's allocation could pass for part of the context.
   const std::optional<Book::Excess> excess = gpu.book().excess([&] { return gpu.figure().read(); });
   if (excess && excess->most <= 0) gpu.note_late_figure();
-  Bytes size = excess ? excess->least + change.size() : 0;
+  Bytes size = excess && !gpu.is_figure_late() ? excess->least + change.size() : 0;
   if (size <= 0) size = kLikelyPerThread * gpu.resident_threads();
   change.settle(size);
   gpu.reconcile();

@@ -20,6 +20,7 @@ Gpu::Gpu(CUdevice device, const std::string& uuid, const Memberships& shares, Re
       reclaim_(std::move(reclaim)) {}
 
 std::optional<Book::Change> Gpu::reserve(Bytes size, Listing listing) {
+  if (size > 0 && !figure_is_late_) reconcile_if_near_quota(size);
   if (auto change = book_.reserve(size, listing)) return change;
   make_room();
   return book_.reserve(size, listing);
@@ -100,6 +101,19 @@ void Gpu::reconcile_if_due() {
   const Time now = Clock::now();
   Time due = reconcile_due_;
   if (now >= due && reconcile_due_.compare_exchange_strong(due, now + 1s)) reconcile();
+}
+
+// A burst of allocations can fill the quota between two readings, and what the driver took just before would
+// then lie above it. Only a new low is checked, so a job that stays near its quota is not slowed.
+void Gpu::reconcile_if_near_quota(Bytes size) {
+  constexpr Bytes kNear = 256 * kMiB;
+  const Bytes left = book_.charge().left() - size;
+  if (left >= kNear) {
+    least_left_checked_ = kMostBytes;
+  } else if (left >= 0 && left < least_left_checked_) {
+    least_left_checked_ = left;
+    reconcile_if_quick();
+  }
 }
 
 Gpu* Gpus::find(CUdevice device) {

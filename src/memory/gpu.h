@@ -61,11 +61,14 @@ class Gpu {
 
   // For a figure that did not show a context just made. It is then not trusted to show what a call took.
   void note_late_figure() { figure_is_late_ = true; }
+  bool is_figure_late() const { return figure_is_late_; }
 
   // Held while a context of this GPU begins or ends, which the driver does one at a time too.
   std::recursive_mutex& context_mutex() { return context_mutex_; }
 
  private:
+  void reconcile_if_near_quota(Bytes size);
+
   CUdevice device_;
   std::string uuid_;
   Bytes resident_threads_;
@@ -74,6 +77,7 @@ class Gpu {
   Reclaim reclaim_;
   std::atomic<Time> reconcile_due_{};
   std::atomic<Duration> last_reading_cost_{};
+  std::atomic<Bytes> least_left_checked_{kMostBytes};
   std::atomic<bool> nvml_is_slow_{};
   std::atomic<bool> figure_is_late_{};
   std::recursive_mutex context_mutex_;

@@ -1,6 +1,7 @@
 #pragma once
 
-// A share's lease: an empty file on which its jobs hold shared locks. Whoever removes the share holds it alone.
+// A share's lease: an empty file on which its jobs hold shared locks. Whoever removes the share holds it
+// alone.
 
 #include <fcntl.h>
 

@@ -86,8 +86,8 @@ TEST(Cgroups, NameThePodAndTheContainerInEveryLayout) {
   for (const char* lines : {
            "5:cpu,cpuacct:/\n4:memory:/kubepods/burstable/pod1c-2d/ab12\n0::/\n",
            "4:cpu,memory:/kubepods/pod1c-2d/crio-ab12",
-           "4:memory:/kubepods.slice/kubepods-besteffort.slice/kubepods-besteffort-pod1c_2d.slice/"
-           "docker-ab12.scope",
+           ("4:memory:/kubepods.slice/kubepods-besteffort.slice/kubepods-besteffort-pod1c_2d.slice/"
+            "docker-ab12.scope"),
            "4:memory:/kubepods.slice/kubepods-pod1c_2d.slice/cri-containerd-ab12.scope",
            "4:memory:/system.slice/containerd.service/kubepods-burstable-pod1c_2d.slice:cri-containerd:ab12",
            "0::/kubepods/pod1c-2d/ab12\n",

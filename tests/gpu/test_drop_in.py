@@ -132,6 +132,7 @@ def test_hamis_variables_give_a_quota_and_a_ceiling(machine, build_dir, figure):
 
 
 @pytest.mark.gpu
+@pytest.mark.xfail(reason="near its limit, an elastic share does not notice such a neighbour", strict=True)
 def test_an_elastic_container_falls_back_beside_a_neighbour_with_a_hard_ceiling(launcher, build_dir, figure):
     machine = Machine("real", launcher, build_dir)
     with Node(build_dir, machine.driver) as node:

@@ -3,10 +3,11 @@
 import os
 import random
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import GIB, KIB, MIB, code_of, ptx
+from support import GIB, KIB, MIB, Cuda, code_of, ptx
 from support import cuda_types as cu
 from support.routes import PIECE, allocating_graph, fill, give_back, take
 from support.simulator import CONTEXT_BYTES, knobs
@@ -327,3 +328,17 @@ def test_use_does_not_read_as_zero_when_nvml_begins_to_fail(worker, sim):
     worker.module(ptx.with_global(GIB))
     worker.run(set_faults, "nvml*:999")
     assert worker.room() == worker.free_bytes() == ROOM - GIB
+
+
+def fill_just_after_unseen_growth(cuda, driver):
+    unseen = Cuda(driver)
+    unseen.free(unseen.alloc(2 * MIB))
+    time.sleep(0.3)
+    cuda.alloc(2 * MIB)  # The driver's figure is read here, and is not due again for a while.
+    unseen.alloc(200 * MIB)
+    return fill(cuda, "plain")[1]
+
+
+def test_what_the_driver_took_a_moment_ago_counts_before_the_quota_is_filled(worker, sim):
+    assert worker.run(fill_just_after_unseen_growth, str(sim.folder() / "libcuda.so.1")) == cu.OUT_OF_MEMORY
+    assert sim.held() <= QUOTA
