@@ -31,6 +31,16 @@ int open_or_create(const std::string& path) {
   return errno == EEXIST ? open(path.c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW) : -1;
 }
 
+// Another user who has just made the file or its folder may not have set the mode yet.
+int open_patiently(const std::string& path) {
+  int descriptor = open_or_create(path);
+  for (int tries = 0; descriptor < 0 && errno == EACCES && tries < 100; ++tries) {
+    usleep(10'000);
+    descriptor = open_or_create(path);
+  }
+  return descriptor;
+}
+
 // Grows the file by allocating its last byte: unlike ftruncate, that cannot shrink it in a race.
 void* map_part(int descriptor, off_t offset, std::size_t size) {
   if (const int error = posix_fallocate(descriptor, offset + static_cast<off_t>(size) - 1, 1)) {
@@ -62,7 +72,7 @@ bool lock_byte(int descriptor, std::int64_t byte, short type) {
 
 Machine::Machine(const std::string& folder) : folder_(folder) {
   make_folder(folder);
-  descriptor_ = open_or_create(path());
+  descriptor_ = open_patiently(path());
   if (descriptor_ >= 0) layout_ = static_cast<Layout*>(map_part(descriptor_, 0, sizeof(Layout)));
   std::uint64_t found = 0;
   if (layout_ != nullptr &&
