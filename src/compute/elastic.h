@@ -16,6 +16,7 @@ namespace aliquot::compute {
 struct Activity {
   double recent = 0;  // over about the last second
   double peak = 0;    // which fades slowly
+  bool needs_closer_look = false;
 };
 
 // What can be told of the card's other users.
@@ -37,10 +38,20 @@ class OthersActivity {
   Activity add(const Reading& reading);
 
  private:
+  // Fractions of the time.
+  struct Stretch {
+    double card;
+    double own;
+  };
+
   Duration own_time_at(Time at) const;
+  Stretch last(Duration length) const;
+  bool needs_closer_look(double own, Time now);
 
   std::deque<Reading> readings_;
   double peak_ = 0;
+  Time next_look_;
+  Time look_ends_;
 };
 
 // There is no `company` if NVML does not tell. `takes_turns` says that other shares can be seen, whose time

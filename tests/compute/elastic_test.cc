@@ -36,7 +36,7 @@ struct ElasticCard {
     now += kTick;
     const auto activity = [](const ElasticPod& pod) { return std::min(pod.ceiling, pod.demand); };
     const auto idle_without = [&](const ElasticPod* left_out) {
-      double idle = 1 - outsider;
+      double idle = 1 - outsider * (left_out == nullptr ? part_in_view(activity(pods[0])) : 1);
       for (const ElasticPod& pod : pods) idle *= &pod == left_out ? 1 : 1 - activity(pod);
       return idle;
     };
@@ -48,7 +48,7 @@ struct ElasticCard {
     for (const ElasticPod& pod : pods) really_busy += pod.gets;
     window.push_back(shows_switches ? 1 - idle_without(nullptr) : really_busy);
     if (window.size() == ticks_in_window) {
-      shown = 0;
+      shown = error_of_nvml;
       for (const double busy : std::exchange(window, {}))
         shown += busy / static_cast<double>(ticks_in_window);
     }
@@ -60,9 +60,14 @@ struct ElasticCard {
     }
   }
 
+  // An outsider that has a ceiling falls into step with the pod, and hides behind it. As on an H100.
+  double part_in_view(double pod) const { return is_outsider_in_step ? 0.8 - 0.45 * pod : 1; }
+
   std::vector<ElasticPod> pods;
   size_t ticks_in_window = 2;
   double outsider = 0;
+  bool is_outsider_in_step = false;
+  double error_of_nvml = 0;
   bool has_idle_company = true;
   bool shows_switches = true;
   Time now = Time(1h);
@@ -83,6 +88,34 @@ TEST(AnElasticCeiling, RisesAloneAndFallsBesideABusyOutsiderInSmallSteps) {
     EXPECT_DOUBLE_EQ(card.pods[0].gets, 0.8);
     EXPECT_LE(card.pods[0].largest_step, 0.081);
   }
+}
+
+TEST(AnElasticCeiling, FindsANeighbourThatHidesBehindItsOwnWork) {
+  ElasticCard card{{{0.2, 1}}};
+  card.is_outsider_in_step = true;
+  card.run_for(8s);
+  card.outsider = 0.3;
+  card.run_for(5s);
+  for (int look = 0; look < 60; ++look) {
+    card.run_for(500ms);
+    EXPECT_LT(card.pods[0].ceiling, 0.4);
+  }
+  card.outsider = 0;
+  card.run_for(3s);
+  for (int look = 0; look < 20; ++look) {
+    card.run_for(500ms);
+    EXPECT_EQ(card.pods[0].ceiling, 0.8);
+  }
+}
+
+TEST(AnElasticCeiling, LosesLittleToHintsThatLeadNowhere) {
+  ElasticCard card{{{0.2, 1}}};
+  card.error_of_nvml = 0.015;
+  card.run_for(3s);
+  const Duration before = card.pods[0].charged;
+  card.run_for(60s);
+  EXPECT_THAT(std::chrono::duration<double>(card.pods[0].charged - before) / 60s,
+              testing::AllOf(testing::Gt(0.73), testing::Lt(0.79)));
 }
 
 void expect_both_requests_kept(double first, double second, bool shows_switches) {

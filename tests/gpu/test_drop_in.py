@@ -132,7 +132,6 @@ def test_hamis_variables_give_a_quota_and_a_ceiling(machine, build_dir, figure):
 
 
 @pytest.mark.gpu
-@pytest.mark.xfail(reason="near its limit, an elastic share does not notice such a neighbour", strict=True)
 def test_an_elastic_container_falls_back_beside_a_neighbour_with_a_hard_ceiling(launcher, build_dir, figure):
     machine = Machine("real", launcher, build_dir)
     with Node(build_dir, machine.driver) as node:
@@ -142,7 +141,7 @@ def test_an_elastic_container_falls_back_beside_a_neighbour_with_a_hard_ceiling(
         for worker in [*workers, bare]:
             worker.call("digest")
         full = usual_rate(bare)
-        workers[0].call("run", 3)
-        rising, hard = (100 * rate / full for rate in settled_rates(workers, 2, settle=4))
+        workers[0].call("run", 4)
+        rising, hard = (100 * rate / full for rate in settled_rates(workers, 4, settle=7))
         figure("gpu-manager, 20 to 100", f"{rising:.1f}% beside a hard ceiling of 30, which gets {hard:.1f}%")
         assert 18 < rising < 45
