@@ -79,7 +79,7 @@ std::vector<std::string> folders_named(const Roots& roots, const std::string& na
   for (const std::string& root : roots) {
     for (std::string& folder : list_folder(root)) {
       if (!name_of(folder).starts_with("user-")) continue;
-      if (File::try_open(folder.append("/").append(name) + "/lease", O_RDONLY)) folders.push_back(folder);
+      if (File::try_open(lease_in(folder.append("/").append(name)), O_RDONLY)) folders.push_back(folder);
     }
   }
   return folders;

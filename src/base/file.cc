@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -97,14 +98,25 @@ Mapping::Mapping(const File& file, size_t size)
 
 Mapping::~Mapping() { munmap(address_, size_); }
 
+bool write_all(int descriptor, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const long count = syscall(SYS_write, descriptor, bytes.data(), bytes.size());
+    if (count >= 0) {
+      bytes.remove_prefix(count);
+    } else if (errno == EAGAIN) {
+      pollfd writable{descriptor, POLLOUT, 0};
+      syscall(SYS_ppoll, &writable, 1, nullptr, nullptr, 0);
+    } else if (errno != EINTR) {
+      return false;
+    }
+  }
+  return true;
+}
+
 File create_file(const std::string& path, std::string_view content) {
   File file = File::open(path, O_RDWR | O_CREAT | O_EXCL, 0644);
   if (fchmod(file.descriptor(), 0644) != 0) throw_errno("cannot set the mode of " + path);
-  while (!content.empty()) {
-    const ssize_t count = write(file.descriptor(), content.data(), content.size());
-    if (count < 0) throw_errno("cannot write " + path);
-    content.remove_prefix(count);
-  }
+  if (!write_all(file.descriptor(), content)) throw_errno("cannot write " + path);
   return file;
 }
 

@@ -80,6 +80,10 @@ class Mapping {
   size_t size_;
 };
 
+// False, with errno, if not all could be written. It waits even where the descriptor would not, and the
+// thread cannot be cancelled in it.
+bool write_all(int descriptor, std::string_view bytes);
+
 // The file is readable by all, whatever the umask.
 File create_file(const std::string& path, std::string_view content);
 

@@ -8,7 +8,6 @@
 #include "base/text.h"
 #include "share/pid_locks.h"
 #include "share/state.h"
-#include "share/state_reader.h"
 
 namespace aliquot {
 namespace {
@@ -37,6 +36,15 @@ bool has_cuda_processes(const std::string& folder) {
   return state && fcntl(state.descriptor(), F_OFD_GETLK, &any_slot) == 0 && any_slot.l_type != F_UNLCK;
 }
 
+std::vector<CudaProcess> cuda_processes(const std::string& folder, const StateReader& state) {
+  std::vector<CudaProcess> living;
+  for (size_t slot = 0; const int pid : local_pids(folder, state.pids())) {
+    if (pid >= 0 && state.is_alive(slot)) living.push_back({slot, pid});
+    ++slot;
+  }
+  return living;
+}
+
 std::map<std::string, std::set<int>> shares_in_environments() {
   std::map<std::string, std::set<int>> folders;
   for (const std::string& process : list_folder("/proc")) {
@@ -55,11 +63,11 @@ bool has_processes(const std::string& folder) {
 std::string describe_processes(const std::string& folder) {
   std::set<int> pids = shares_in_environments()[folder];
   if (const std::optional<StateReader> state = StateReader::open(folder)) {
-    for (size_t slot = 0; const int pid : local_pids(folder, state->pids())) {
-      if (state->is_alive(slot++) && pid > 0) pids.insert(pid);
+    for (const CudaProcess& process : cuda_processes(folder, *state)) {
+      if (process.pid > 0) pids.insert(process.pid);
     }
   }
-  if (pids.empty()) return "processes that you cannot see (root can: fuser " + folder + "/lease)";
+  if (pids.empty()) return "processes that you cannot see (root can: fuser " + lease_in(folder) + ")";
   std::vector<std::string> words;
   words.reserve(pids.size());
   for (const int pid : pids) words.push_back(std::to_string(pid));

@@ -8,10 +8,17 @@
 #include <string>
 
 #include "share/lease.h"
+#include "share/state_reader.h"
 
 namespace aliquot {
 
+struct CudaProcess {
+  size_t slot;
+  int pid;  // the caller's number for it, or zero if the caller cannot see it
+};
+
 bool has_cuda_processes(const std::string& folder);
+std::vector<CudaProcess> cuda_processes(const std::string& folder, const StateReader& state);
 
 // PIDs by share folder. Programs may close inherited descriptors, and with them the lease, yet still start
 // GPU work later.

@@ -13,6 +13,7 @@
 
 #include "host/messages.h"
 #include "host/presence.h"
+#include "share/lease.h"
 #include "share/policy.h"
 #include "share/state.h"
 
@@ -81,7 +82,7 @@ void let_anyone_write(const File& state) {
 }
 
 File open_own_lease(const std::string& folder) {
-  const std::string path = folder + "/lease";
+  const std::string path = lease_in(folder);
   File lease = File::try_open(path, O_RDWR | O_CREAT | O_EXCL, kFileMode);
   if (!lease) return File::try_open(path, O_RDWR);
   fchmod(lease.descriptor(), kFileMode);

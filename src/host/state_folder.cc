@@ -55,7 +55,7 @@ File open_lease_as_guest(const ShareName& name, const fs::path& folder) {
     refuse("the share '{}' is not open to you; its owner names who may join with aliquot create --user",
            name.label());
   }
-  File lease = File::try_open(folder / "lease", O_RDONLY | O_NOFOLLOW);
+  File lease = File::try_open(lease_in(folder), O_RDONLY | O_NOFOLLOW);
   if (!lease || !has_usable_state(folder)) {
     refuse(
         "files of the share '{}' are lost or damaged; its owner's next aliquot command makes them again, "
@@ -193,7 +193,7 @@ std::optional<Share> StateFolder::create(const ShareName& name, const Limits& li
     make_folder(scratch, 0755);
     write_policy(policy_path(scratch), limits, name.owner);
     write_state(scratch, limits);
-    File lease = create_file(scratch / "lease", "");
+    File lease = create_file(lease_in(scratch), "");
     if (limits.kept) keep_from_cleaner(lease);
     lease.try_lock_byte(0, Lock::kShared);
     if (rename(scratch.c_str(), folder.c_str()) == 0) {

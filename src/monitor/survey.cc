@@ -11,7 +11,6 @@
 #include "monitor/card_reader.h"
 #include "monitor/errand.h"
 #include "monitor/process_names.h"
-#include "share/pid_locks.h"
 #include "share/policy.h"
 #include "share/state_reader.h"
 
@@ -23,7 +22,7 @@ using PidsByFolder = std::map<std::string, std::set<int>>;
 std::int64_t creation_time(const std::string& folder) {
   if (const std::optional<timespec> birth = birth_time(folder)) return birth->tv_sec;
   struct stat lease {};  // It is written once, unless it is lost.
-  return lstat((folder + "/lease").c_str(), &lease) == 0 ? lease.st_mtim.tv_sec : 0;
+  return lstat(lease_in(folder).c_str(), &lease) == 0 ? lease.st_mtim.tv_sec : 0;
 }
 
 Use limits_on(const GpuStatus& gpu, const Limits& limits) {
@@ -40,13 +39,9 @@ Use limits_on(const GpuStatus& gpu, const Limits& limits) {
 // Fills in the share's processes and its use of each GPU.
 void read_state(const std::string& folder, const StateReader& state, layout::Account& account,
                 ShareStatus& share) {
-  std::vector<std::pair<size_t, int>> living;  // slots and PIDs
-  for (size_t slot = 0; const int pid : local_pids(folder, state.pids())) {
-    if (pid >= 0 && state.is_alive(slot)) {
-      living.emplace_back(slot, pid);
-      if (pid > 0) share.pids.push_back(pid);
-    }
-    ++slot;
+  const std::vector<CudaProcess> living = cuda_processes(folder, state);
+  for (const CudaProcess& process : living) {
+    if (process.pid > 0) share.pids.push_back(process.pid);
   }
   for (Use& use : share.gpus) {
     const std::optional<size_t> index = state.find_account(use.uuid);

@@ -28,8 +28,7 @@ void SharedState::create(const std::string& share_folder) {
   const std::string path = path_in(share_folder);
   const File file = create_file(path, "");
   have_rewritten_in_place(file);
-  if (write(file.descriptor(), layout::kVersion.data(), layout::kVersion.size()) < 0)
-    throw_errno("cannot write " + path);
+  if (!write_all(file.descriptor(), layout::kVersion)) throw_errno("cannot write " + path);
   // With holes in the file, a full disk would kill the job with SIGBUS at some later write.
   errno = posix_fallocate(file.descriptor(), 0, sizeof(layout::State));
   if (errno != 0) throw_errno("cannot make room for " + path);

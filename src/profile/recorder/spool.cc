@@ -1,8 +1,6 @@
 #include "profile/recorder/spool.h"
 
 #include <fcntl.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include "base/file.h"
 
@@ -40,11 +38,7 @@ void Spool::write() {
   if (writing_.empty()) return;
   // No descriptor is kept, since the program may close it and use its number for a file of its own.
   const File file = File::open(path_, O_WRONLY | O_APPEND);
-  for (std::string_view rest = writing_; !rest.empty();) {
-    const long count = syscall(SYS_write, file.descriptor(), rest.data(), rest.size());
-    if (count < 0) throw_errno("cannot write " + path_);
-    rest.remove_prefix(count);
-  }
+  if (!write_all(file.descriptor(), writing_)) throw_errno("cannot write " + path_);
 }
 
 }  // namespace aliquot::profile

@@ -10,7 +10,6 @@
 #include "base/log.h"
 #include "host/share_name.h"
 #include "trace/image_kinds.h"
-#include "trace/read/output.h"
 
 namespace aliquot::trace {
 namespace {

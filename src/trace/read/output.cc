@@ -1,7 +1,6 @@
 #include "trace/read/output.h"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -12,21 +11,6 @@
 #include "host/messages.h"
 
 namespace aliquot::trace {
-
-bool write_all(int descriptor, std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = write(descriptor, bytes.data(), bytes.size());
-    if (count >= 0) {
-      bytes.remove_prefix(count);
-    } else if (errno == EAGAIN) {
-      pollfd writable{descriptor, POLLOUT, 0};
-      poll(&writable, 1, -1);
-    } else if (errno != EINTR) {
-      return false;
-    }
-  }
-  return true;
-}
 
 bool is_pipe_or_socket(int descriptor) {
   const mode_t mode = facts_of(descriptor).value_or(FileFacts{}).mode;

@@ -5,9 +5,6 @@
 
 namespace aliquot::trace {
 
-// False, with errno, if not all could be written. It waits even where the descriptor would not.
-bool write_all(int descriptor, std::string_view bytes);
-
 bool is_pipe_or_socket(int descriptor);
 
 // Where the log goes.
