@@ -77,6 +77,14 @@ sim_objects(sim_cupti_objects cupti/api.cc cupti/records.cc)
 target_link_libraries(sim_cupti_objects PRIVATE cupti_headers)
 sim_library(sim_cupti ${ALIQUOT_LIB_DIR}/sim libcupti.so.12 sim_cupti_objects)
 
+sim_objects(sim_mps_objects mps/control.cc)
+add_executable(sim_mps)
+target_link_libraries(sim_mps PRIVATE sim_mps_objects)
+target_link_options(sim_mps PRIVATE -static-libstdc++ -static-libgcc LINKER:--gc-sections)
+set_target_properties(sim_mps PROPERTIES OUTPUT_NAME nvidia-cuda-mps-control
+  RUNTIME_OUTPUT_DIRECTORY ${ALIQUOT_LIB_DIR}/sim)
+add_dependencies(simulator sim_mps)
+
 if(ALIQUOT_TESTS)
   sim_objects(sim_truth_report truth/report.cc)
   sim_library(sim_truth ${PROJECT_BINARY_DIR}/tests libsim-truth.so sim_truth_report)

@@ -1,6 +1,7 @@
 #include "machine/schedule.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace sim {
 namespace {
@@ -74,12 +75,16 @@ void Engine::step(Nanos limit) {
   }
   next = std::max(next, schedule_.time + 1ns);
 
-  std::array<bool, kGpus> credited{};
+  std::array<bool, kGpus> is_busy{};
+  std::vector<std::pair<std::uint64_t, int>> credited;
   for (Lane& lane : schedule_.lanes) {
     if (!is_served(lane)) continue;
     if (lane.phase == Phase::kRun) lane.left -= next - schedule_.time;
-    if (!credited[lane.gpu]) credit(lane, next);
-    credited[lane.gpu] = true;
+    if (!std::exchange(is_busy[lane.gpu], true)) schedule_.slicers[lane.gpu].busy.add(schedule_.time, next);
+    const std::pair client(lane.owner.serial, lane.gpu);
+    if (std::ranges::find(credited, client) != credited.end()) continue;
+    credited.push_back(client);
+    credit(lane, next);
   }
   schedule_.time = next;
   settle();
@@ -112,7 +117,7 @@ Nanos Engine::start_of(const Lane& lane) const {
 }
 
 bool Engine::is_served(const Lane& lane) const {
-  return wants_gpu(lane) && schedule_.slicers[lane.gpu].holder == lane.owner.serial &&
+  return wants_gpu(lane) && schedule_.slicers[lane.gpu].holder == lane.owner.party() &&
          start_of(lane) <= schedule_.time;
 }
 
@@ -182,11 +187,11 @@ void Engine::arbitrate(int gpu) {
   std::uint64_t rival = 0;
   for (const Lane& lane : schedule_.lanes) {
     if (lane.gpu != gpu || !wants_gpu(lane)) continue;
-    const std::uint64_t serial = lane.owner.serial;
-    if (serial == slicer.holder) {
+    const std::uint64_t party = lane.owner.party();
+    if (party == slicer.holder) {
       holder_has_work = true;
-    } else if (rival == 0 || serial - slicer.holder < rival - slicer.holder) {
-      rival = serial;  // The subtraction wraps, which makes the order a round robin.
+    } else if (rival == 0 || party - slicer.holder < rival - slicer.holder) {
+      rival = party;  // The subtraction wraps, which makes the order a round robin.
     }
   }
   slicer.contended = rival != 0;
@@ -225,7 +230,6 @@ void Engine::credit(const Lane& lane, Nanos until) {
   });
   if (client == clients.end()) client = clients.insert(client, {lane.owner, lane.gpu, {}});
   client->busy.add(schedule_.time, until);
-  schedule_.slicers[lane.gpu].busy.add(schedule_.time, until);
 }
 
 }  // namespace sim

@@ -47,6 +47,12 @@ using OpTable = std::array<Op, kOpsPerProcess>;
 
 // A process. Slots are reused, serial numbers never.
 struct Owner {
+  static constexpr std::uint64_t kMpsBit = std::uint64_t{1} << 62;  // of the serial number
+
+  bool is_mps_client() const { return (serial & kMpsBit) != 0; }
+  // Who gets a time slice. The clients of MPS have theirs together.
+  std::uint64_t party() const { return is_mps_client() ? kMpsBit : serial; }
+
   std::uint64_t serial = 0;
   std::uint32_t slot = 0;
 };
@@ -108,7 +114,7 @@ struct Schedule {
   Meter busy(std::uint64_t serial, int gpu) const;
 };
 
-// Moves a schedule on. The streams of the process that holds a GPU all run at once, at full speed.
+// Moves a schedule on. The streams of the party that holds a GPU all run at once, at full speed.
 class Engine {
  public:
   // A forecast leaves no trace in the tables; the real thing stamps each Op with the time it finished.

@@ -5,6 +5,8 @@
 
 #include <stdexcept>
 
+#include "base/mps.h"
+
 namespace sim {
 namespace {
 
@@ -29,7 +31,7 @@ Tenant::Tenant(Machine& machine) : machine_(machine), locks_(machine.reopen()) {
     }
     slot.pid = getpid();
     machine.announce_pid(index);
-    owner_ = {++shared.last_serial, index};
+    owner_ = {++shared.last_serial | (is_mps_running() ? Owner::kMpsBit : 0), index};
     raise_to(shared.slots_used, index + 1);
     slot.serial = owner_.serial;
     return;

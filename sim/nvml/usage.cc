@@ -42,7 +42,8 @@ GpuUse reported_use(nvmlDevice_t device) {
 
 bool belongs(const ProcessUse& process, List list) {
   if (list == List::kGraphics) return process.graphics || knobs().both_lists;
-  return (process.contexts > 0 || !process.graphics) && knobs().mps == (list == List::kMps);
+  if (process.contexts == 0 && process.graphics) return false;
+  return list == List::kMps ? knobs().mps || process.owner.is_mps_client() : !knobs().mps;
 }
 
 // One sample for each process that was busy in the last whole window, if that ended after `since`.

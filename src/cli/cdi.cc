@@ -42,7 +42,10 @@ void write_cdi(const std::string& share, const std::optional<std::string>& outpu
   state.collect();
   const Machine machine;
   const ShareEditor editor(state, name);
-  const std::string text = to_json(specify(device, container::gather(state, name, editor.read(), machine)));
+  const Limits limits = editor.read();
+  if (limits.concurrent)
+    refuse("the share '{}' is concurrent, and containers cannot reach its MPS", name.label());
+  const std::string text = to_json(specify(device, container::gather(state, name, limits, machine)));
   if (output) replace_whole(*output, text);
   container::admit_containers(editor, name);
   print(output ? fmt::format("{}={}\n", container::kKind, device) : text);

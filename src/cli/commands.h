@@ -14,6 +14,7 @@ struct LimitFlags {
   std::vector<std::string> guarantee;
   std::optional<std::string> priority;
   std::optional<std::string> gpus;
+  bool concurrent = false;
 
   bool operator==(const LimitFlags&) const = default;
 };

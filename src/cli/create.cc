@@ -21,6 +21,8 @@ void create_share(const std::string& share, const LimitFlags& flags, const std::
     const unsigned uid = find_user(user);
     if (uid != name.owner && !contains(guests, uid)) guests.push_back(uid);
   }
+  if (flags.concurrent && !guests.empty())
+    refuse("--concurrent: MPS serves one user, so --user cannot apply");
 
   choose_driver(simulate);
   const StateFolder state;

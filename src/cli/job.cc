@@ -5,6 +5,7 @@
 
 #include <cstring>
 
+#include "adopt/container.h"
 #include "adopt/variables.h"
 #include "base/container.h"
 #include "base/environment.h"
@@ -14,6 +15,7 @@
 #include "host/job_environment.h"
 #include "host/library_cache.h"
 #include "host/messages.h"
+#include "mps/service.h"
 #include "share/membership.h"
 #include "share/policy.h"
 
@@ -25,6 +27,16 @@ void pass_on(const File& lock) {
   if (fcntl(lock.descriptor(), F_DUPFD, 200) < 0 && fcntl(lock.descriptor(), F_DUPFD, 10) < 0) {
     throw_errno("cannot pass the share's lease to the job");
   }
+}
+
+// The outermost share decides, since it takes the turns.
+bool is_concurrent_within(const Share& share, const std::vector<Share>& enclosing) {
+  const Share& outermost = enclosing.empty() ? share : enclosing.front();
+  if (share.limits.concurrent && !outermost.limits.concurrent)
+    refuse("--concurrent cannot apply inside the share '{}', which takes turns", outermost.name.label());
+  if (share.limits.concurrent && adopt::is_under_gpu_manager())
+    refuse("--concurrent cannot apply under gpu-manager, whose shares take turns");
+  return outermost.limits.concurrent;
 }
 
 // Returns only if it fails, with errno.
@@ -79,14 +91,18 @@ void Job::prepare(const RunFlags& flags, const std::filesystem::path& built) {
   }
   const Cards visible = machine.visible_cards();
   state.collect();
-  placement_ = place(flags, words_.front(), state, machine.cards(), usable_cards(visible, enclosing));
+  const Cards usable = usable_cards(visible, enclosing);
+  placement_ = place(flags, words_.front(), state, machine.cards(), usable);
   const Share& share = placement_.share;
   const Cards& cards = placement_.cards;
   for (const Share& outer : enclosing) warn_if_looser(share.limits, cards, outer);
+  is_concurrent_ = is_concurrent_within(share, enclosing);
+  if (is_concurrent_ && enclosing.empty()) mps::enter(state, cards, usable);
 
   if (!contains(folders, share.folder.string())) folders.push_back(share.folder);
   enter_shares(folders, libraries);
-  if (uuids_of(cards) != uuids_of(visible) || !machine.has_all_cards())
+  // MPS numbers its GPUs anew.
+  if (is_concurrent_ || uuids_of(cards) != uuids_of(visible) || !machine.has_all_cards())
     setenv("CUDA_VISIBLE_DEVICES", join(uuids_of(cards), ",").c_str(), 1);
   if (flags.bind_cpus) bind_cpus_to(cards);
   pass_on(share.lease);
@@ -113,7 +129,8 @@ void Job::conclude(const Ending& ending) const {
 }
 
 Ending Job::run_as_child(const Chore& chore) {
-  const Ending ending = supervise([&] { return execute(words_); }, chore);
+  const auto share_to_drain = is_concurrent_ ? std::optional(placement_.share.folder.string()) : std::nullopt;
+  const Ending ending = supervise([&] { return execute(words_); }, chore, share_to_drain);
   if (ending.start_error != 0) throw CannotRun(words_.front(), ending.start_error);
   return ending;
 }

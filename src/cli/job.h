@@ -17,6 +17,9 @@ class Job {
 
   const Placement& placement() const { return placement_; }
 
+  // Such a job must run as a child, so that its work can drain before a signal ends it.
+  bool is_concurrent() const { return is_concurrent_; }
+
   // The job takes this process's place, so its signals, terminal and exit status need no passing on.
   [[noreturn]] void replace_this_process();
 
@@ -30,6 +33,7 @@ class Job {
 
   std::vector<std::string> words_;
   Placement placement_;
+  bool is_concurrent_ = false;
   std::optional<monitor::JobRecord> before_;  // for a report
 };
 

@@ -11,6 +11,7 @@
 #include "cli/outline_of_parser.h"
 #include "doctor/probe.h"
 #include "host/messages.h"
+#include "mps/service.h"
 
 namespace aliquot {
 namespace {
@@ -57,6 +58,11 @@ void add_limit_flags(CLI::App& command, LimitFlags& flags) {
              "nvidia-smi's indexes, UUIDs, or auto for the GPU with most room");
 }
 
+void add_concurrent_flag(CLI::App& command, LimitFlags& flags) {
+  command.add_flag("--concurrent", flags.concurrent,
+                   "Run at the same time as your other concurrent shares, through MPS");
+}
+
 bool takes_job(const CLI::App& command) { return command.get_option_no_throw("--bind-cpus") != nullptr; }
 
 void add_trace_flags(CLI::App& command, TraceFlags& flags) {
@@ -88,6 +94,7 @@ void add_commands(CLI::App& program, Invocation& given) {
                                std::function<void()> action) -> CLI::App& {
     CLI::App& command = add(name, help, std::move(action));
     add_limit_flags(command, flags.limits);
+    add_concurrent_flag(command, flags.limits);
     add_single(command, "--name", flags.name, "[USER/]NAME",
                "Name of the share; a second run with that name joins it");
     command.add_flag("--bind-cpus", flags.bind_cpus, "Keep the job to the CPUs nearest its GPUs");
@@ -122,6 +129,7 @@ void add_commands(CLI::App& program, Invocation& given) {
     create_share(given.share, flags.limits, given.users, flags.simulate);
   });
   add_limit_flags(create, flags.limits);
+  add_concurrent_flag(create, flags.limits);
   add_repeated(create, "--user", given.users, "USER", "A user who may join it, by name or uid");
   add_for_share("rm", "Remove a share that create made", [&] { remove_share(given.share); });
 
@@ -129,6 +137,7 @@ void add_commands(CLI::App& program, Invocation& given) {
                                 [&] { write_cdi(given.share, given.cdi_file, flags.simulate); });
   add_single(cdi, "--output", given.cdi_file, "FILE", "Write it there, and print the device's name");
   add_for_share("cdi-hook", "", [&] { run_cdi_hook(given.share); }).group("");
+  add_for_share(mps::kKeeperCommand, "", [&] { mps::keep(given.share); }).group("");
 
   CLI::App& metrics = add("metrics", "Print every share's figures for Prometheus, or serve them", [&] {
     given.listen ? serve_metrics(*given.listen, flags.simulate) : print_metrics(flags.simulate);

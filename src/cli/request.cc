@@ -147,6 +147,7 @@ Cards choose_cards(const LimitFlags& flags, const Cards& all, const Cards& usabl
 Limits limits_from(const LimitFlags& flags, const Cards& all, const Cards& chosen) {
   Limits limits;
   move_to(limits, all, chosen);
+  limits.concurrent = flags.concurrent;
   return changed_by(flags, limits, all, chosen);
 }
 
@@ -204,6 +205,10 @@ void check_agreement(const LimitFlags& flags, const Limits& asked, const Share& 
       compare("--compute", compute, asked_compute);
     if (concerns_card(flags.guarantee, asked.guarantee))
       compare("--guarantee", share.limits.guarantee.on(uuid), asked.guarantee.on(uuid));
+  }
+  if (flags.concurrent && !share.limits.concurrent) {
+    refuse("the share '{}' is not concurrent; leave --concurrent out to join it, or use another name",
+           share.name.label());
   }
   if (flags.priority && share.limits.priority != asked.priority) {
     differs("--priority", to_string(share.limits.priority), to_string(asked.priority));

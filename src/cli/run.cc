@@ -5,7 +5,7 @@ namespace aliquot {
 
 void run_job(const RunFlags& flags, std::vector<std::string> words) {
   Job job(flags, std::move(words));
-  if (flags.report) job.conclude(job.run_as_child());
+  if (flags.report || job.is_concurrent()) job.conclude(job.run_as_child());
   job.replace_this_process();
 }
 

@@ -3,6 +3,8 @@
 // Runs a job as a child, for commands that cannot give it their own process.
 
 #include <functional>
+#include <optional>
+#include <string>
 
 #include "base/clock.h"
 
@@ -19,7 +21,10 @@ using Chore = std::function<Duration()>;
 
 // `execute` runs in the child, and returns an errno if it cannot replace it. Signals that are sent to this
 // process are passed on, and the job is killed if this process is. Call it before starting any thread.
-Ending supervise(const std::function<int()>& execute, const Chore& chore);
+//
+// With `share_to_drain`, a signal that asks the job to end waits until that share's GPU work is done.
+Ending supervise(const std::function<int()>& execute, const Chore& chore,
+                 const std::optional<std::string>& share_to_drain);
 
 // Ends this process as the job ended, by the same signal or with the same status.
 [[noreturn]] void end_like(const Ending& ending);

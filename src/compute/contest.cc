@@ -46,8 +46,9 @@ void Contest::save(const Standing& before, const Standing& after) {
   add(turns.used, before.used, after.used);
   add(turns.owed_since, before.owed_since.time_since_epoch(), after.owed_since.time_since_epoch());
   if (after.arrived_at != before.arrived_at) turns.arrived_at = after.arrived_at;
-  if (after.turn_since != before.turn_since) {
+  if (after.grounds != before.grounds || after.turn_since != before.turn_since)
     turns.grounds = static_cast<std::int16_t>(after.grounds);
+  if (after.turn_since != before.turn_since) {
     turns.is_ganged = after.is_ganged ? 1 : 0;
     turns.turn_since = after.turn_since;
   }
@@ -56,7 +57,7 @@ void Contest::save(const Standing& before, const Standing& after) {
 Contender Contest::announce_work(Time now) {
   const Terms terms(share_.limits(), uuid_);
   const auto had_work = [&](const layout::Usage& usage) { return has_wished(usage, now - kPause, now); };
-  Contender self{id_, terms.priority, terms.guarantee, usage_.has_gaps != 0, standing_in(account_)};
+  Contender self = contender_of(id_, terms, usage_.has_gaps != 0, standing_in(account_));
   if (std::ranges::none_of(std::span(account_.usage).first(share_.state.slots_used()), had_work)) {
     const Standing before = self.standing;
     const Duration last =
@@ -88,7 +89,7 @@ Duration Contest::run_ahead(const Contender& self) const {
     return std::clamp(scaled(*burst, kPartOfBurst), kLeastRunAhead, kRunAhead);
   }
   const auto is_equal = [&](const Contender& other) {
-    return other.priority == self.priority && !other.has_gaps;
+    return other.priority == self.priority && !other.has_gaps && !can_overlap(self, other);
   };
   return neighbours_.any_guaranteed() || std::ranges::any_of(others_, is_equal) ? kRunAhead : Duration::max();
 }
@@ -125,14 +126,17 @@ Turn Contest::ask(Time now, bool has_waited) {
   return turn;
 }
 
-double Contest::look(const std::optional<Claim>& claim, Time now) {
+double Contest::look(std::optional<Claim> claim, Time now) {
   const std::scoped_lock lock(mutex_);
   neighbours_.search_if_due(now, share_.limits().priority);
   read_others(now);
+  const Terms terms(share_.limits(), uuid_);
   for (size_t slot = 0; slot < share_.state.slots_used(); ++slot) {
-    if (slot != share_.slot) add_claim(account_.usage[slot], true, claims_);
+    if (slot != share_.slot) add_claim(account_.usage[slot], true, terms, claims_);
   }
-  return claim ? part_of_gpu(*claim, claims_) : 1;
+  if (!claim) return 1;
+  claim->is_concurrent = terms.is_concurrent;
+  return part_of_gpu(*claim, claims_);
 }
 
 // One process pays for the whole share, and only when none of them is busy.
@@ -150,9 +154,7 @@ Turn Contest::settle(bool has_work, bool has_gaps, Duration busy, Duration idle,
   const bool is_waiting = refused_at_ > now - kStillWaiting;
   if (!has_work && !is_waiting) usage_.wants_until = std::min(usage_.wants_until.load(), now + kPause);
 
-  Contender self = has_work
-                       ? announce_work(now)
-                       : Contender{id_, terms.priority, terms.guarantee, has_gaps, standing_in(account_)};
+  Contender self = has_work ? announce_work(now) : contender_of(id_, terms, has_gaps, standing_in(account_));
   const Standing before = self.standing;
   // Gaps in its own turn are the share's to pay for, or it would fall behind its guarantee by itself.
   held_turn_ = held_turn_ && usage_.wants_until.load() > now;

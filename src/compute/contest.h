@@ -20,7 +20,7 @@ class Contest {
   Turn ask(Time now, bool has_waited);
 
   // The sampling thread calls these two in order. The first gives the part of the GPU's time that is ours.
-  double look(const std::optional<Claim>& claim, Time now);
+  double look(std::optional<Claim> claim, Time now);
   Turn settle(bool has_work, bool has_gaps, Duration busy, Duration idle, Time now);
 
  private:

@@ -7,6 +7,8 @@ namespace {
 
 constexpr Duration kTimeSlice = 2ms;
 constexpr double kLeftBySwitches = 0.91;
+// Charged in full, concurrent shares whose ceilings add up to 100 would rest in turn, and hardly overlap.
+constexpr double kChargedInOverlap = 0.98;
 
 // An older claim is from a process that has been stopped or killed.
 constexpr Duration kFreshFor = 10ms;
@@ -40,14 +42,19 @@ double part_of_gpu(const Claim& own, std::span<const Claim> others) {
   };
   const Duration long_launch = kLongLaunch * std::ranges::count_if(others, is_sound);
   const auto is_long = [&](const Claim& claim) { return claim.busy_at - claim.running_since > long_launch; };
-  double all = own.weight, useful = 1;
+  double sliced = own.is_concurrent ? 0 : own.weight, together = own.is_concurrent ? own.weight : 0;
+  double useful = 1;
+  int overlapping = 1;
   for (const Claim& other : others) {
     // Sharing the charge with another share that is merely stuck would lift this one's ceiling.
     if (!is_sound(other) || (!other.is_own_share && is_long(other) && !is_long(own))) continue;
-    all += std::min(other.weight, 1.0F);
-    if (!other.is_own_share) useful = kLeftBySwitches;
+    (other.is_concurrent ? together : sliced) += std::min(other.weight, 1.0F);
+    const bool overlaps = own.is_concurrent && other.is_concurrent;
+    overlapping += overlaps ? 1 : 0;
+    if (!other.is_own_share) useful = std::min(useful, overlaps ? kChargedInOverlap : kLeftBySwitches);
   }
-  return useful * own.weight / all;
+  together = std::min(together, 1.0);
+  return useful * (own.is_concurrent ? together / overlapping : own.weight) / (sliced + together);
 }
 
 Duration Meter::add(const Sample& sample, double part) {

@@ -19,6 +19,7 @@ struct Claim {
   Time running_since;
   float weight;
   bool is_own_share = false;
+  bool is_concurrent = false;  // Its process is a client of MPS.
 };
 
 // The driver gives each process with work a time slice in turn, and a short queue ends its slice early.
@@ -29,7 +30,8 @@ float claim_weight(std::int64_t queued, Duration launch_cost);
 float chance_without_progress(Duration age, Duration launch_cost);
 
 // The part of the GPU's time that went to a claim while the others were made. The driver's switches are
-// charged only if the share causes them itself.
+// charged only if the share causes them itself. The clients of MPS have one time slice, and divide it
+// equally.
 double part_of_gpu(const Claim& own, std::span<const Claim> others);
 
 class Meter {

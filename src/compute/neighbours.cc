@@ -42,12 +42,13 @@ std::optional<Contender> contender_in(const layout::Account& account, size_t slo
     has_gaps = has_gaps && usage.has_gaps != 0;
   }
   if (!has_work) return std::nullopt;
-  return Contender{id, terms.priority, terms.guarantee, has_gaps, standing_in(account)};
+  return contender_of(id, terms, has_gaps, standing_in(account));
 }
 
-void add_claim(const layout::Usage& usage, bool is_own_share, std::vector<Claim>& claims) {
+void add_claim(const layout::Usage& usage, bool is_own_share, const Terms& terms,
+               std::vector<Claim>& claims) {
   if (const Time busy_at = usage.busy_at; busy_at != Time{})
-    claims.push_back({busy_at, usage.running_since, usage.claim, is_own_share});
+    claims.push_back({busy_at, usage.running_since, usage.claim, is_own_share, terms.is_concurrent});
 }
 
 std::optional<Neighbours::Share> Neighbours::open(const std::string& folder, Time now,
@@ -89,7 +90,7 @@ void Neighbours::read(Time now, std::vector<Claim>& claims, std::vector<Contende
   for (const Share& share : shares_) {
     if (!share.state.read_account(share.account_index, *account_)) continue;
     for (const layout::Usage& usage : std::span(account_->usage).first(share.state.slots()))
-      add_claim(usage, false, claims);
+      add_claim(usage, false, share.terms, claims);
     if (account_->turns.stands_aside != 0) continue;
     if (const auto contender = contender_in(*account_, share.state.slots(), share.terms, share.id, now))
       contenders.push_back(*contender);

@@ -23,6 +23,10 @@ inline bool has_wished(const layout::Usage& usage, Time since, Time now) {
 // Anything else is garbage, and reads as zero, so that sums of times cannot overflow.
 inline bool is_sane(Duration value) { return value > -Duration::max() / 8 && value < Duration::max() / 8; }
 
+inline Contender contender_of(std::uint64_t id, const Terms& terms, bool has_gaps, const Standing& standing) {
+  return {id, terms.priority, terms.guarantee, has_gaps, standing, terms.is_concurrent};
+}
+
 // The share as its account shows it, if it has work that it may run. Any contents are safe.
 std::optional<Contender> contender_in(const layout::Account& account, size_t slots, const Terms& terms,
                                       std::uint64_t id, Time now);
@@ -64,6 +68,6 @@ class Neighbours {
   std::unique_ptr<layout::Account> account_ = std::make_unique<layout::Account>();  // the last that was read
 };
 
-void add_claim(const layout::Usage& usage, bool is_own_share, std::vector<Claim>& claims);
+void add_claim(const layout::Usage& usage, bool is_own_share, const Terms& terms, std::vector<Claim>& claims);
 
 }  // namespace aliquot::compute

@@ -20,7 +20,7 @@ class Seat {
   // Moves an elastic ceiling. For the sampling thread alone.
   void follow_card(bool takes_turns, Time now);
 
-  bool is_paused() const { return paused_; }
+  bool is_paused() const { return paused_ || state_.are_launches_held(Clock::now()); }
   bool has_ceiling() const { return rate_ < 1; }
   double rate() const { return rate_; }
   Duration balance(Time now) const {

@@ -11,7 +11,8 @@ struct Terms {
         guarantee(limits.guarantee.on(uuid).value_or(0) / 100),
         ceiling(limits.compute.on(uuid).value_or(100) / 100),
         lowest_ceiling(std::min(limits.elastic.on(uuid).value_or(100) / 100, ceiling)),
-        paused(limits.paused) {}
+        paused(limits.paused),
+        is_concurrent(limits.concurrent) {}
 
   bool is_elastic() const { return lowest_ceiling < ceiling; }
 
@@ -20,6 +21,7 @@ struct Terms {
   double ceiling;
   double lowest_ceiling;  // to which an elastic one falls
   bool paused;
+  bool is_concurrent;
 };
 
 }  // namespace aliquot::compute

@@ -131,7 +131,9 @@ Ruling contend(Contender& self, Contenders others, Time now) {
   const bool runs_beside =
       self.has_gaps && !is_outranked &&
       (grounds == Grounds::kFair || (grounds == Grounds::kOwed && winner->priority < self.priority));
-  ruling.may_run = ruling.holds_turn || runs_beside;
+  const bool overlaps = !ruling.holds_turn && grounds == Grounds::kFair && can_overlap(self, *winner);
+  if (overlaps) self.standing.grounds = Grounds::kFair;  // Its own last turn is over.
+  ruling.may_run = ruling.holds_turn || runs_beside || overlaps;
   const Duration least = least_used_beside(self, others).value_or(self.standing.used);
   ruling.may_help = ruling.may_run || (!is_outranked && self.standing.used < least + kHelpingLead);
   ruling.turn_ends = std::max(now, end_of_turn(winner->standing));
@@ -146,7 +148,11 @@ void join_turn(Contender& self, Time turn_since, Grounds grounds) {
 void charge(Contender& self, Contenders others, Duration time, Time now) {
   Standing& standing = self.standing;
   const bool by_guarantee = standing.grounds == Grounds::kOwed || standing.grounds == Grounds::kOverdue;
-  if (self.guarantee > 0) {
+  // Nothing tells how much of the GPU a share really had while others ran too.
+  const bool has_overlapped = !by_guarantee && std::ranges::any_of(others, [&](const Contender& other) {
+    return can_overlap(self, other);
+  });
+  if (self.guarantee > 0 && !has_overlapped) {
     const Time met_until = standing.owed_since + scaled(time, 1 / self.guarantee);
     standing.owed_since =
         by_guarantee ? met_until : std::min(met_until, std::max(standing.owed_since, now + 2 * kMemory));

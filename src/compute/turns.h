@@ -11,6 +11,8 @@
 //
 // So busy shares of one priority get equal time, raised to their guarantee. A share that is paused or over
 // its ceiling is simply not a contender.
+//
+// Concurrent shares of one priority run in each other's turns, but for those that are due to a guarantee.
 
 #include <cstdint>
 #include <span>
@@ -38,7 +40,12 @@ struct Contender {
   double guarantee = 0;   // a fraction
   bool has_gaps = false;  // It launches too slowly to keep the GPU busy.
   Standing standing;
+  bool is_concurrent = false;
 };
+
+inline bool can_overlap(const Contender& one, const Contender& other) {
+  return one.is_concurrent && other.is_concurrent && one.priority == other.priority;
+}
 
 using Contenders = std::span<const Contender>;
 

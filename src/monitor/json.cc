@@ -59,6 +59,7 @@ Json json_of(const ShareStatus& share) {
   json["uid"] = share.name.owner;
   json["priority"] = to_string(share.priority);
   json["paused"] = share.paused;
+  json["concurrent"] = share.concurrent;
   json["kept"] = share.kept;
   json["pids"] = share.pids;
   json["command"] = or_null(share.command);

@@ -75,6 +75,7 @@ ShareStatus read_share(const ShareName& name, const std::string& folder, const s
   }
   share.priority = limits.priority;
   share.paused = limits.paused;
+  share.concurrent = limits.concurrent;
   share.kept = limits.kept;
   for (const GpuStatus& gpu : gpus) {
     if (!gpu.uuid.empty() && limits.allows(gpu.uuid)) share.gpus.push_back(limits_on(gpu, limits));

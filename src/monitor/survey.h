@@ -39,6 +39,7 @@ struct ShareStatus {
   std::string owner;
   Priority priority = Priority::kNormal;
   bool paused = false;
+  bool concurrent = false;
   bool kept = false;
   std::int64_t created_at = 0;  // seconds since 1970
 

@@ -80,6 +80,7 @@ struct Header {
   std::atomic<Time> coupled_until;        // its GPUs have been seen to wait for each other
   std::array<std::atomic<std::uint64_t>, kMostGpus> gpu_keys;  // whose each account is
   std::atomic<std::int64_t> driver_refusals;  // calls for which the driver itself had no memory
+  std::atomic<Time> held_until;               // its launches wait, so that its work drains
 };
 
 // A process owns slot N while it holds a lock on byte N of the file.

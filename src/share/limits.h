@@ -34,6 +34,7 @@ struct Limits {
   PerGpu<double> elastic;         // percent to which the ceiling falls while others use the GPU
   Priority priority = Priority::kNormal;
   bool paused = false;
+  bool concurrent = false;      // its jobs are clients of MPS
   bool kept = false;            // made by `create`, so it outlives its processes
   std::vector<unsigned> users;  // who may join, besides the owner
 

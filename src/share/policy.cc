@@ -14,6 +14,8 @@ namespace {
 constexpr std::string_view kFirstLine = "aliquot-policy 1";
 constexpr std::string_view kLastLine = "end";  // Shows that the file is whole.
 constexpr std::array<std::string_view, 3> kPriorities = {"low", "normal", "high"};
+constexpr std::array<std::pair<std::string_view, bool Limits::*>, 3> kSwitches = {
+    {{"paused", &Limits::paused}, {"concurrent", &Limits::concurrent}, {"kept", &Limits::kept}}};
 
 template <class T, class Format>
 std::string format_lines(const std::string& key, const PerGpu<T>& limit, Format format) {
@@ -59,8 +61,9 @@ void parse_line(const std::string& line, Limits& limits) {
     limits.priority = parse_priority(words[1]);
     return;
   }
-  if (line == "paused" || line == "kept") {
-    (line == "paused" ? limits.paused : limits.kept) = true;
+  for (const auto& [word, is_set] : kSwitches) {
+    if (line != word) continue;
+    limits.*is_set = true;
     return;
   }
   throw std::runtime_error("this version of Aliquot does not understand the line '" + line.substr(0, 80) +
@@ -87,8 +90,9 @@ std::string format_policy(const Limits& limits) {
   text += format_lines("guarantee", limits.guarantee, format_percent);
   text += format_lines("elastic", limits.elastic, format_percent);
   if (limits.priority != Priority::kNormal) text += "priority " + to_string(limits.priority) + "\n";
-  if (limits.paused) text += "paused\n";
-  if (limits.kept) text += "kept\n";
+  for (const auto& [word, is_set] : kSwitches) {
+    if (limits.*is_set) text.append(word).append("\n");
+  }
   for (const unsigned uid : limits.users) text += "user " + std::to_string(uid) + "\n";
   return text.append(kLastLine).append("\n");
 }

@@ -76,6 +76,7 @@ void SharedState::forget_earlier_boot() const {
   const std::uint64_t key = layout::key_of(boot);
   if (boot.empty() || state().header.boot_key.exchange(key) == key) return;
   couple_gpus_until({});
+  hold_launches_until({});
   for (size_t index = 0; index < layout::kMostGpus && state().header.gpu_keys[index] != 0; ++index) {
     layout::Account& account = state().accounts[index];
     account.paid_until = Time{};

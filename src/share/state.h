@@ -44,6 +44,12 @@ class SharedState {
   }
   void couple_gpus_until(Time until) const { state().header.coupled_until = until; }
 
+  bool are_launches_held(Time now) const {
+    const Time until = state().header.held_until;
+    return now < until && until < now + 1s;
+  }
+  void hold_launches_until(Time until) const { state().header.held_until = until; }
+
  private:
   layout::State& state() const { return *static_cast<layout::State*>(mapping_.address()); }
   void clear(size_t slot) const;

@@ -25,6 +25,15 @@ TEST(Meter, ChargesAnIntervalOnlyIfItsSampleIsBusy) {
   EXPECT_EQ(meter.add({kStart + 7ms, kStart + 7ms, kStart + 6ms, 1}, 0.5), 2ms);
 }
 
+TEST(Meter, DividesOneTimeSliceEquallyAmongConcurrentProcesses) {
+  const Claim deep{kStart, kStart, 1, false, true}, shallow{kStart, kStart, 0.1F, false, true};
+  const Claim sliced{kStart, kStart, 1};
+  EXPECT_EQ(part_of_gpu(shallow, {}), 1);
+  EXPECT_NEAR(part_of_gpu(shallow, std::vector{deep, deep, deep}), 0.245, 1e-6);
+  EXPECT_NEAR(part_of_gpu(deep, std::vector{deep, sliced}), 0.91 / 4, 1e-6);
+  EXPECT_NEAR(part_of_gpu(sliced, std::vector{deep, deep, deep}), 0.91 / 2, 1e-6);
+}
+
 TEST(Meter, DoesNotChargeAStoppedProcessForTheTimeItWasStopped) {
   Meter meter = started();
   EXPECT_LE(meter.add({kStart + 1h, kStart + 1h, kStart + 1h, 5}, 1), 100ms);

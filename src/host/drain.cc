@@ -1,0 +1,35 @@
+#include "host/drain.h"
+
+#include "host/messages.h"
+
+namespace aliquot {
+namespace {
+
+// Long enough for a process to die of the signal that follows.
+constexpr Duration kHoldFor = 250ms;
+// A process learns of the hold, and tells of its work, only when it next samples.
+constexpr Duration kIdleFor = 30ms;
+
+}  // namespace
+
+bool Drain::has_running_work() const {
+  for (const layout::Account* account : state_.accounts()) {
+    for (size_t slot = 0; slot < state_.slots_used(); ++slot) {
+      if (account->usage[slot].busy_at.load() != Time{} && state_.is_alive(slot)) return true;
+    }
+  }
+  return false;
+}
+
+bool Drain::is_over() {
+  const Time now = Clock::now();
+  state_.hold_launches_until(now + kHoldFor);
+  if (has_running_work()) idle_since_ = now;
+  if (now - idle_since_ >= kIdleFor) return true;
+  if (now - began_ < kLongest) return false;
+  warn("the job's GPU work has not finished in {} s, so ending it may fail other concurrent jobs",
+       kLongest / 1s);
+  return true;
+}
+
+}  // namespace aliquot

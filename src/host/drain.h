@@ -1,0 +1,27 @@
+#pragma once
+
+#include "share/state.h"
+
+namespace aliquot {
+
+// Holds a share's launches until the work that it has submitted is done. The hold lapses by itself shortly
+// after the last call, so a caller that is killed leaves nothing stuck.
+class Drain {
+ public:
+  static constexpr Duration kAskEvery = 2ms;
+  static constexpr Duration kLongest = 10s;
+
+  explicit Drain(const std::string& share_folder) : state_(share_folder) {}
+
+  // Also true once it has waited for kLongest.
+  bool is_over();
+
+ private:
+  bool has_running_work() const;
+
+  SharedState state_;
+  Time began_ = Clock::now();
+  Time idle_since_ = began_;
+};
+
+}  // namespace aliquot

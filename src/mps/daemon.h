@@ -1,0 +1,46 @@
+#pragma once
+
+// One private instance of NVIDIA's Multi-Process Service: a folder, and the control daemon that listens
+// there.
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "base/file.h"
+
+namespace aliquot::mps {
+
+constexpr const char* kPipeVariable = "CUDA_MPS_PIPE_DIRECTORY";
+
+class Daemon {
+ public:
+  // Those of a user's folder, running or not.
+  static std::vector<Daemon> all_in(const std::filesystem::path& user_folder);
+  // Makes the folder alone.
+  static Daemon create(const std::filesystem::path& user_folder, const std::vector<std::string>& gpus);
+
+  explicit Daemon(std::filesystem::path folder) : folder_(std::move(folder)) {}
+
+  const std::filesystem::path& folder() const { return folder_; }
+  std::vector<std::string> gpus() const;  // UUIDs
+
+  bool is_running() const;
+  void start() const;
+  // Waits for its clients to end, and removes the folder.
+  void stop() const;
+
+ private:
+  bool control(const std::vector<std::string>& flags, const std::string& command) const;
+
+  std::filesystem::path folder_;
+};
+
+// Throws, with the cause, if MPS is not installed.
+std::filesystem::path control_program();
+
+// For a forked child that will outlive the job: drops the terminal, the caller's descriptors and the signals
+// that it blocked.
+void detach(const File& input, const File& output);
+
+}  // namespace aliquot::mps

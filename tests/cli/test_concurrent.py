@@ -1,0 +1,167 @@
+"""`run --concurrent`: starting and stopping MPS, and what is refused."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import GIB, Cuda, barrier, code_of
+from support import cuda_types as cu
+from support.command import output, refusal
+from support.simulator import UUIDS
+from support.worker import eventually
+
+PIPES = "CUDA_MPS_PIPE_DIRECTORY"
+
+
+def daemons(state_dir):
+    """The PID of each control daemon."""
+    return [int(path.read_text() or 0) for path in state_dir.glob("user-*/.mps-*/nvidia-cuda-mps-control.pid")]
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except OSError:
+        return False
+
+
+def keepers(state_dir):
+    def is_keeper(path):
+        try:
+            return f"mps-keeper\0{state_dir}/" in path.read_text(errors="replace")
+        except OSError:
+            return False
+
+    return [int(path.parent.name) for path in Path("/proc").glob("[0-9]*/cmdline") if is_keeper(path)]
+
+
+def nothing_is_left(state_dir):
+    return eventually(lambda: not list(state_dir.glob("user-*/.mps-*")) and not keepers(state_dir))
+
+
+def hold_a_gib():
+    cuda = Cuda.start()
+    cuda.alloc(GIB)
+    barrier(os.environ.get(PIPES))
+    return code_of(cuda.alloc, GIB)
+
+
+def test_mps_starts_with_the_first_share_and_stops_after_the_last(jobs, share, state_dir):
+    started = [jobs.start(hold_a_gib, prefix=share("--concurrent", "--memory", "2GiB")) for _ in range(3)]
+    [folder] = {job.receive() for job in started}
+    assert Path(folder).stat().st_mode & 0o777 == 0o700
+    [daemon] = daemons(state_dir)
+    for job in started:
+        assert is_alive(daemon)
+        job.send()
+        assert job.result() == cu.OUT_OF_MEMORY
+    assert nothing_is_left(state_dir) and not is_alive(daemon)
+
+
+def test_ps_shows_a_concurrent_share_and_its_memory(jobs, share, me):
+    job = jobs.start(hold_a_gib, prefix=share("--concurrent"))
+    job.receive()
+    [listed] = json.loads(me.does("ps --json"))["shares"]
+    assert listed["concurrent"] and job.pid in listed["pids"]
+    assert "1.5G" in me.does("ps")
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSEGV])
+def test_a_job_that_dies_leaves_mps_to_the_others_and_then_nothing(jobs, share, state_dir, number):
+    dying, other = (jobs.start(hold_a_gib, prefix=share("--concurrent")) for _ in range(2))
+    assert dying.receive() == other.receive()
+    dying.signal(number)
+    assert dying.wait() == -number
+    other.send()
+    assert other.result() == 0
+    assert nothing_is_left(state_dir)
+
+
+@pytest.mark.parametrize("victims", [keepers, daemons])
+def test_the_next_job_replaces_a_keeper_or_a_daemon_that_was_killed(me, state_dir, victims):
+    first = me.holds("--concurrent")
+    assert eventually(lambda: any(victims(state_dir)))
+    [victim] = victims(state_dir)
+    os.kill(victim, signal.SIGKILL)
+    assert eventually(lambda: not is_alive(victim))
+    second = me.holds("--concurrent")
+    assert eventually(lambda: [is_alive(pid) for pid in daemons(state_dir) + keepers(state_dir)] == [True] * 2)
+    for job in (first, second):
+        job.communicate()
+    assert nothing_is_left(state_dir)
+
+
+def test_mps_is_given_only_the_gpus_that_the_caller_can_see(me, share, state_dir):
+    script = ["sh", "-c", f'cat "${PIPES}/gpus"; echo " $CUDA_VISIBLE_DEVICES"']
+    me.options["env"]["CUDA_VISIBLE_DEVICES"] = "1"
+    me.holds("--concurrent")
+    assert output(*share("--concurrent", "--gpus", 1), *script).split() == [UUIDS[1], UUIDS[1]]
+    assert output(*share("--concurrent", "--gpus", 0), *script).split() == [",".join(UUIDS), UUIDS[0]]
+
+
+def test_mps_keeps_none_of_the_jobs_descriptors_open(me, share, state_dir):
+    reader, writer = os.pipe2(os.O_NONBLOCK)
+    with subprocess.Popen([*share("--concurrent"), "cat"], stdin=subprocess.PIPE, pass_fds=[writer]):
+        os.close(writer)
+        assert eventually(lambda: daemons(state_dir))
+        me.holds("--concurrent")
+    assert os.read(reader, 1) == b""
+    os.close(reader)
+
+
+def test_a_job_that_joins_or_nests_is_concurrent_too(me, state_dir):
+    me.does("create team --concurrent")
+    assert me.policy("team") == ["concurrent", "kept"] and not daemons(state_dir)
+    assert ".mps-" in me.does(f"run --name team -- printenv {PIPES}")
+    assert ".mps-" in me.does(me.inside("team", f"run --compute 10 -- printenv {PIPES}"))
+    assert nothing_is_left(state_dir)
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("run --name plain --concurrent -- echo", "'plain' is not concurrent"),
+        ("create other --concurrent --user 12345", "MPS serves one user"),
+        ("cdi team", "containers cannot reach its MPS"),
+        (None, "cannot apply inside the share 'plain'"),
+    ],
+)
+def test_what_cannot_be_concurrent_is_refused(me, state_dir, command, cause):
+    me.does("create plain")
+    me.does("create team --concurrent")
+    assert cause in me.is_refused(command or me.inside("plain", "run --concurrent -- echo"))
+    assert not daemons(state_dir)
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"), [(None, "neither on the PATH nor beside"), ("echo No device; exit 1", "start: No device")]
+)
+def test_a_missing_or_broken_mps_is_refused_with_the_cause(aliquot, sim, tmp_path, state_dir, script, cause):
+    if os.access("/usr/bin/nvidia-cuda-mps-control", os.X_OK):
+        pytest.skip("NVIDIA's MPS is installed")
+    for library in sim.folder().glob("lib*"):
+        shutil.copy(library, tmp_path)
+    if script:
+        (tmp_path / "nvidia-cuda-mps-control").write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / "nvidia-cuda-mps-control").chmod(0o755)
+    env = {"ALIQUOT_DRIVER_DIR": tmp_path, "PATH": "/usr/bin:/bin"}
+    assert cause in refusal([aliquot, "run", "--concurrent", "--"], env=env)
+    assert nothing_is_left(state_dir)
+
+
+def test_a_state_folder_too_deep_for_sockets_is_refused(share, tmp_path):
+    assert "too long for the sockets" in refusal(share("--concurrent"), env={"ALIQUOT_STATE_DIR": tmp_path / ("x" * 80)})
+
+
+def test_mps_that_another_user_has_on_the_gpu_is_refused(user):
+    first, second = user(12001), user(12002)
+    job = first.holds("--concurrent --name theirs --gpus 0")
+    assert "GPU 0 it belongs to 12001 (the share 12001/theirs)" in second.is_refused("run --concurrent -- echo")
+    second.does("run --concurrent --gpus 1 -- true")
+    job.communicate()
+    second.does("run --concurrent -- true")
+    assert nothing_is_left(first.state_dir)
