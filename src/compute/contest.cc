@@ -10,6 +10,8 @@ constexpr Duration kStillWaiting = 2ms;
 
 // How much work may be queued, which is how long the next share may have to wait after its turn begins.
 constexpr Duration kRunAhead = 2ms;
+// Under MPS it runs on beside the next share's, and which of them gains cannot be told exactly.
+constexpr Duration kRunAheadUnderMps = 500us;
 // Beside a higher priority it is a small part of that share's bursts, which it delays.
 constexpr double kPartOfBurst = 0.07;
 constexpr Duration kLeastRunAhead = 300us;
@@ -91,6 +93,7 @@ Duration Contest::run_ahead(const Contender& self) const {
   const auto is_equal = [&](const Contender& other) {
     return other.priority == self.priority && !other.has_gaps && !can_overlap(self, other);
   };
+  if (self.is_concurrent && self.guarantee > 0 && !others_.empty()) return kRunAheadUnderMps;
   return neighbours_.any_guaranteed() || std::ranges::any_of(others_, is_equal) ? kRunAhead : Duration::max();
 }
 
@@ -126,17 +129,12 @@ Turn Contest::ask(Time now, bool has_waited) {
   return turn;
 }
 
-double Contest::look(std::optional<Claim> claim, Time now) {
+double Contest::look(const std::optional<Claim>& claim, Time now) {
   const std::scoped_lock lock(mutex_);
   neighbours_.search_if_due(now, share_.limits().priority);
   read_others(now);
-  const Terms terms(share_.limits(), uuid_);
-  for (size_t slot = 0; slot < share_.state.slots_used(); ++slot) {
-    if (slot != share_.slot) add_claim(account_.usage[slot], true, terms, claims_);
-  }
-  if (!claim) return 1;
-  claim->is_concurrent = terms.is_concurrent;
-  return part_of_gpu(*claim, claims_);
+  add_claims(account_, share_.state.slots_used(), Terms(share_.limits(), uuid_), share_.slot, claims_);
+  return claim ? part_of_gpu(*claim, claims_) : 1;
 }
 
 // One process pays for the whole share, and only when none of them is busy.

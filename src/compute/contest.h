@@ -15,12 +15,14 @@ class Contest {
 
   bool has_neighbours() const { return has_neighbours_; }
   bool has_active_neighbours() const { return has_active_neighbours_; }
+  bool is_concurrent() const { return share_.limits().concurrent; }
+  bool is_out_of_turn(Time now) const { return compute::is_out_of_turn(account_, now); }
 
   // For a launch that would go if it were the share's turn. `has_waited` allows slower bookkeeping.
   Turn ask(Time now, bool has_waited);
 
   // The sampling thread calls these two in order. The first gives the part of the GPU's time that is ours.
-  double look(std::optional<Claim> claim, Time now);
+  double look(const std::optional<Claim>& claim, Time now);
   Turn settle(bool has_work, bool has_gaps, Duration busy, Duration idle, Time now);
 
  private:

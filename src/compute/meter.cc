@@ -22,6 +22,14 @@ constexpr Duration kLongestGap = 100ms;
 // A poll this slow waited for a driver call that was itself waiting for the GPU.
 constexpr Duration kBlockedPoll = 1ms;
 
+constexpr float kLeastOfLeftover = 0.001F;
+constexpr float kMostOfLeftover = 0.99F;
+
+// A leftover's weight is its part beside one share that is in turn. A full one dates from its own turn.
+double weight_in_overlap(const Claim& claim) {
+  return claim.is_leftover && claim.weight < 1 ? claim.weight / (1 - claim.weight) : 1;
+}
+
 }  // namespace
 
 float claim_weight(std::int64_t queued, Duration launch_cost) {
@@ -35,6 +43,15 @@ float chance_without_progress(Duration age, Duration launch_cost) {
   return 0.03F * std::clamp(usual * usual, 0.05F, 1.0F);
 }
 
+float weight_of_leftover(std::int64_t finished, Duration interval, Duration age, Duration launch_cost) {
+  constexpr Duration kSeenToFinish = 300us;  // in most intervals
+  const float done = std::chrono::duration<float>(finished * launch_cost) / std::max<Duration>(interval, 1us);
+  if (launch_cost < kSeenToFinish) return std::clamp(done, kLeastOfLeftover, kMostOfLeftover);
+  if (age > 2 * launch_cost) return kLeastOfLeftover;
+  // Long kernels may run beside the next share's for all of its turn.
+  return launch_cost < kTimeSlice ? kMostOfLeftover : 0.5F;
+}
+
 double part_of_gpu(const Claim& own, std::span<const Claim> others) {
   const auto is_sound = [&](const Claim& other) {
     return is_near(other.busy_at, own.busy_at, kFreshFor) && other.running_since >= Time{} &&
@@ -43,18 +60,18 @@ double part_of_gpu(const Claim& own, std::span<const Claim> others) {
   const Duration long_launch = kLongLaunch * std::ranges::count_if(others, is_sound);
   const auto is_long = [&](const Claim& claim) { return claim.busy_at - claim.running_since > long_launch; };
   double sliced = own.is_concurrent ? 0 : own.weight, together = own.is_concurrent ? own.weight : 0;
-  double useful = 1;
-  int overlapping = 1;
+  double useful = 1, overlap = weight_in_overlap(own);
   for (const Claim& other : others) {
     // Sharing the charge with another share that is merely stuck would lift this one's ceiling.
     if (!is_sound(other) || (!other.is_own_share && is_long(other) && !is_long(own))) continue;
     (other.is_concurrent ? together : sliced) += std::min(other.weight, 1.0F);
     const bool overlaps = own.is_concurrent && other.is_concurrent;
-    overlapping += overlaps ? 1 : 0;
+    if (overlaps) overlap += weight_in_overlap(other);
     if (!other.is_own_share) useful = std::min(useful, overlaps ? kChargedInOverlap : kLeftBySwitches);
   }
   together = std::min(together, 1.0);
-  return useful * (own.is_concurrent ? together / overlapping : own.weight) / (sliced + together);
+  const double weight = own.is_concurrent ? together * weight_in_overlap(own) / overlap : own.weight;
+  return useful * weight / (sliced + together);
 }
 
 Duration Meter::add(const Sample& sample, double part) {

@@ -20,6 +20,7 @@ struct Claim {
   float weight;
   bool is_own_share = false;
   bool is_concurrent = false;  // Its process is a client of MPS.
+  bool is_leftover = false;    // Its share is out of turn. With MPS, its weight is then weight_of_leftover().
 };
 
 // The driver gives each process with work a time slice in turn, and a short queue ends its slice early.
@@ -28,6 +29,10 @@ float claim_weight(std::int64_t queued, Duration launch_cost);
 // How likely a process that has work is the one in its time slice now, if it has finished no launch since the
 // last sample, against one that has. `age` is how long its oldest launch has been pending.
 float chance_without_progress(Duration age, Duration launch_cost);
+
+// Under MPS, wide kernels keep narrow ones waiting for as long as they come. So work that is left from a turn
+// counts for what it gets done: this part of an interval in which it `finished` so many launches.
+float weight_of_leftover(std::int64_t finished, Duration interval, Duration age, Duration launch_cost);
 
 // The part of the GPU's time that went to a claim while the others were made. The driver's switches are
 // charged only if the share causes them itself. The clients of MPS have one time slice, and divide it

@@ -45,10 +45,19 @@ std::optional<Contender> contender_in(const layout::Account& account, size_t slo
   return contender_of(id, terms, has_gaps, standing_in(account));
 }
 
-void add_claim(const layout::Usage& usage, bool is_own_share, const Terms& terms,
-               std::vector<Claim>& claims) {
-  if (const Time busy_at = usage.busy_at; busy_at != Time{})
-    claims.push_back({busy_at, usage.running_since, usage.claim, is_own_share, terms.is_concurrent});
+bool is_out_of_turn(const layout::Account& account, Time now) {
+  return account.turns.may_run == 0 && is_near(account.turns.contended_at, now, kWish);
+}
+
+void add_claims(const layout::Account& account, size_t slots, const Terms& terms,
+                std::optional<size_t> own_slot, std::vector<Claim>& claims) {
+  for (size_t slot = 0; slot < slots; ++slot) {
+    const layout::Usage& usage = account.usage[slot];
+    if (const Time busy_at = usage.busy_at; busy_at != Time{} && slot != own_slot) {
+      claims.push_back({busy_at, usage.running_since, usage.claim, own_slot.has_value(), terms.is_concurrent,
+                        is_out_of_turn(account, sane(busy_at))});
+    }
+  }
 }
 
 std::optional<Neighbours::Share> Neighbours::open(const std::string& folder, Time now,
@@ -89,8 +98,7 @@ void Neighbours::search_if_due(Time now, Priority own_priority, Duration late_by
 void Neighbours::read(Time now, std::vector<Claim>& claims, std::vector<Contender>& contenders) {
   for (const Share& share : shares_) {
     if (!share.state.read_account(share.account_index, *account_)) continue;
-    for (const layout::Usage& usage : std::span(account_->usage).first(share.state.slots()))
-      add_claim(usage, false, share.terms, claims);
+    add_claims(*account_, share.state.slots(), share.terms, std::nullopt, claims);
     if (account_->turns.stands_aside != 0) continue;
     if (const auto contender = contender_in(*account_, share.state.slots(), share.terms, share.id, now))
       contenders.push_back(*contender);

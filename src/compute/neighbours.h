@@ -68,6 +68,10 @@ class Neighbours {
   std::unique_ptr<layout::Account> account_ = std::make_unique<layout::Account>();  // the last that was read
 };
 
-void add_claim(const layout::Usage& usage, bool is_own_share, const Terms& terms, std::vector<Claim>& claims);
+bool is_out_of_turn(const layout::Account& account, Time now);
+
+// Adds what the share's processes say of their work, but for the one in `own_slot`.
+void add_claims(const layout::Account& account, size_t slots, const Terms& terms,
+                std::optional<size_t> own_slot, std::vector<Claim>& claims);
 
 }  // namespace aliquot::compute

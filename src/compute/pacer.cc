@@ -8,6 +8,8 @@ constexpr int kLanesToKeep = 64;
 
 constexpr Duration kAssumedLaunch = 10ms;
 constexpr Duration kShortLaunch = 20us;
+// There, each mark also takes 0.3 us of the GPU.
+constexpr Duration kShortLaunchUnderMps = 50us;
 // Between two looks of a held launch. For the rest of a longer time, the process was stopped.
 constexpr Duration kLongestSleep = 50ms;
 
@@ -149,7 +151,10 @@ bool Pacer::has_work() const {
 
 // A sample judges the launches just before it one by one. And long kernels need marks to show progress,
 // while their cost is nothing beside the kernel's.
-void Pacer::expect_sample(Time at) { mark_all_from_ = launch_cost_.load() < kShortLaunch ? at : Time{}; }
+void Pacer::expect_sample(Time at) {
+  const Duration shortest_to_mark = contest_.is_concurrent() ? kShortLaunchUnderMps : kShortLaunch;
+  mark_all_from_ = launch_cost_.load() < shortest_to_mark ? at : Time{};
+}
 
 void Pacer::start_sampling(Time from) { meter_.restart(from); }
 
@@ -181,6 +186,21 @@ bool Pacer::note_launches(double fullness) {
   return is_launching;
 }
 
+std::optional<Claim> Pacer::claim_for(const Meter::Sample& sample, float weight, Duration interval) {
+  const std::int64_t finished = sample.finished - std::exchange(finished_at_last_sample_, sample.finished);
+  if (!sample.running_since) return std::nullopt;
+  const Time now = sample.ended;
+  const Duration age = now - *sample.running_since;
+  Claim claim{now,  *sample.running_since,    weight,
+              true, contest_.is_concurrent(), contest_.is_out_of_turn(now)};
+  if (claim.is_concurrent && claim.is_leftover) {
+    claim.weight = weight_of_leftover(finished, interval, age, launch_cost_);
+  } else if (finished == 0) {
+    claim.weight *= chance_without_progress(age, launch_cost_);
+  }
+  return claim;
+}
+
 void Pacer::sample() {
   Meter::Sample sample{};
   sample.began = Clock::now();
@@ -191,15 +211,11 @@ void Pacer::sample() {
   const Time now = sample.ended = Clock::now();
   if (!sample.running_since && now < assumed_busy_until_.load()) sample.running_since = now;
 
-  std::optional<Claim> claim;
   // A queue that is kept short is refilled all through a time slice.
   const float weight = was_held_.exchange(false) ? 1 : claim_weight(tally_.queued(), launch_cost_);
-  const bool has_progressed = std::exchange(finished_at_last_sample_, sample.finished) != sample.finished;
-  if (const std::optional<Time> began = sample.running_since)
-    claim = {now, *began, weight * (has_progressed ? 1 : chance_without_progress(now - *began, launch_cost_)),
-             true};
   const Time since = meter_.interval_start();
   const Duration interval = std::clamp<Duration>(now - since, 0ms, 10ms);
+  std::optional<Claim> claim = claim_for(sample, weight, interval);
   const double part = contest_.look(claim, now);
   const Duration busy = meter_.add(sample, part);
   launch_cost_ = meter_.launch_cost();

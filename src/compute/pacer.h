@@ -63,6 +63,7 @@ class Pacer {
   bool follow_policies();
   bool note_launches(double fullness);
   std::optional<Time> poll_running_since();
+  std::optional<Claim> claim_for(const Meter::Sample& sample, float weight, Duration interval);
 
   CUdevice device_;
   std::deque<Seat> seats_;

@@ -41,7 +41,7 @@ struct alignas(64) Turns {
   std::atomic<std::uint16_t> is_ganged;
   std::atomic<Duration> burst;              // how long it usually has work at a stretch
   std::atomic<std::uint16_t> stands_aside;  // It waits for its turn on another GPU.
-  // For the share's other GPUs to read.
+  // For the share's other GPUs and its neighbours to read.
   std::atomic<std::uint16_t> may_run;
   std::atomic<Time> contended_at;
 };

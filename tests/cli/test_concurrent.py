@@ -19,7 +19,9 @@ PIPES = "CUDA_MPS_PIPE_DIRECTORY"
 
 def daemons(state_dir):
     """The PID of each control daemon."""
-    return [int(path.read_text() or 0) for path in state_dir.glob("user-*/.mps-*/nvidia-cuda-mps-control.pid")]
+    return [
+        int(path.read_text() or 0) for path in state_dir.glob("user-*/.mps-*/nvidia-cuda-mps-control.pid")
+    ]
 
 
 def is_alive(pid):
@@ -89,7 +91,9 @@ def test_the_next_job_replaces_a_keeper_or_a_daemon_that_was_killed(me, state_di
     os.kill(victim, signal.SIGKILL)
     assert eventually(lambda: not is_alive(victim))
     second = me.holds("--concurrent")
-    assert eventually(lambda: [is_alive(pid) for pid in daemons(state_dir) + keepers(state_dir)] == [True] * 2)
+    assert eventually(
+        lambda: [is_alive(pid) for pid in daemons(state_dir) + keepers(state_dir)] == [True] * 2
+    )
     for job in (first, second):
         job.communicate()
     assert nothing_is_left(state_dir)
@@ -138,7 +142,8 @@ def test_what_cannot_be_concurrent_is_refused(me, state_dir, command, cause):
 
 
 @pytest.mark.parametrize(
-    ("script", "cause"), [(None, "neither on the PATH nor beside"), ("echo No device; exit 1", "start: No device")]
+    ("script", "cause"),
+    [(None, "neither on the PATH nor beside"), ("echo No device; exit 1", "start: No device")],
 )
 def test_a_missing_or_broken_mps_is_refused_with_the_cause(aliquot, sim, tmp_path, state_dir, script, cause):
     if os.access("/usr/bin/nvidia-cuda-mps-control", os.X_OK):
@@ -154,13 +159,17 @@ def test_a_missing_or_broken_mps_is_refused_with_the_cause(aliquot, sim, tmp_pat
 
 
 def test_a_state_folder_too_deep_for_sockets_is_refused(share, tmp_path):
-    assert "too long for the sockets" in refusal(share("--concurrent"), env={"ALIQUOT_STATE_DIR": tmp_path / ("x" * 80)})
+    assert "too long for the sockets" in refusal(
+        share("--concurrent"), env={"ALIQUOT_STATE_DIR": tmp_path / ("x" * 80)}
+    )
 
 
 def test_mps_that_another_user_has_on_the_gpu_is_refused(user):
     first, second = user(12001), user(12002)
     job = first.holds("--concurrent --name theirs --gpus 0")
-    assert "GPU 0 it belongs to 12001 (the share 12001/theirs)" in second.is_refused("run --concurrent -- echo")
+    assert "GPU 0 it belongs to 12001 (the share 12001/theirs)" in second.is_refused(
+        "run --concurrent -- echo"
+    )
     second.does("run --concurrent --gpus 1 -- true")
     job.communicate()
     second.does("run --concurrent -- true")

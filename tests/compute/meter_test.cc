@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <cmath>
 #include <vector>
 
 #include "compute/test_time.h"
@@ -32,6 +33,19 @@ TEST(Meter, DividesOneTimeSliceEquallyAmongConcurrentProcesses) {
   EXPECT_NEAR(part_of_gpu(shallow, std::vector{deep, deep, deep}), 0.245, 1e-6);
   EXPECT_NEAR(part_of_gpu(deep, std::vector{deep, sliced}), 0.91 / 4, 1e-6);
   EXPECT_NEAR(part_of_gpu(sliced, std::vector{deep, deep, deep}), 0.91 / 2, 1e-6);
+}
+
+TEST(Meter, ChargesWhatAConcurrentShareHasLeftFromItsTurnByItsProgress) {
+  const Claim holder{kStart, kStart, 1, false, true};
+  const auto percents = [&](std::int64_t finished, Duration age, Duration launch) {
+    const Claim leftover{kStart, kStart, weight_of_leftover(finished, 500us, age, launch), false, true, true};
+    return std::pair(std::lround(100 * part_of_gpu(leftover, std::vector{holder})),
+                     std::lround(100 * part_of_gpu(holder, std::vector{leftover})));
+  };
+  EXPECT_EQ(percents(5, 0us, 20us), std::pair(20L, 78L));
+  EXPECT_EQ(percents(0, 500us, 1ms), std::pair(97L, 1L));
+  EXPECT_EQ(percents(0, 5ms, 1ms), std::pair(0L, 98L));
+  EXPECT_EQ(percents(0, 20ms, 50ms), std::pair(49L, 49L));
 }
 
 TEST(Meter, DoesNotChargeAStoppedProcessForTheTimeItWasStopped) {

@@ -11,7 +11,7 @@ from support.command import output
 from support.worker import eventually
 
 from .launcher import require_modules, require_tool, script
-from .timing import full_rate, percent_of_bare, settled_rates
+from .timing import full_rate, settled_rates
 
 pytestmark = pytest.mark.gpu
 
@@ -36,16 +36,19 @@ def test_narrow_jobs_overlap_within_their_ceilings(aliquot, launcher, concurrent
     for worker in workers:
         worker.receive()
     together, [alone] = sum(settled_rates(workers)) / full, settled_rates(workers[:1])
-    figure("concurrent, 4 x 25", f"{together:.2f} times one job's work; one alone gets {100 * alone / full:.1f}%")
+    figure(
+        "concurrent, 4 x 25", f"{together:.2f} times one job's work; one alone gets {100 * alone / full:.1f}%"
+    )
     assert together > 3.6
     assert 100 * alone / full == pytest.approx(25, abs=2.5)
-    assert [share["gpus"][0]["compute_percent"] for share in listed] == pytest.approx([25] * 4, abs=3)
+    assert [share["gpus"][0]["compute_used_percent"] for share in listed] == pytest.approx([25] * 4, abs=3)
 
 
 def test_a_guarantee_holds_beside_a_concurrent_share(launcher, concurrent, programs, figure):
-    load = [programs["loads"], "streams"]
-    workers = [concurrent("--guarantee", percent).start(load) for percent in (70, 30)]
-    percents = percent_of_bare(launcher.bare.start(load), workers, 1.5)
+    loads = {70: [programs["loads"], "huge_grid"], 30: [programs["loads"], "streams"]}
+    workers = [concurrent("--guarantee", percent).start(load) for percent, load in loads.items()]
+    fulls = [full_rate(launcher.bare.start(load).wait_until_ready(), workers) for load in loads.values()]
+    percents = [100 * rate / full for rate, full in zip(settled_rates(workers, 1.5), fulls, strict=True)]
     figure("concurrent, 70 + 30", f"{percents[0]:.1f}% + {percents[1]:.1f}%")
     assert percents == pytest.approx([70, 30], abs=4)
 
