@@ -30,7 +30,7 @@ int start(const std::string& folder) {
   const int pid_file =
       open((folder + "/nvidia-cuda-mps-control.pid").c_str(), O_WRONLY | O_CREAT | O_TRUNC, 0600);
   dprintf(pid_file, "%d", getpid());
-  while (access((folder + "/quit").c_str(), F_OK) != 0 && access(folder.c_str(), F_OK) == 0) usleep(4 * kNap);
+  while (access((folder + "/quit").c_str(), F_OK) != 0) usleep(4 * kNap);
   return 0;
 }
 

@@ -91,13 +91,12 @@ void Job::prepare(const RunFlags& flags, const std::filesystem::path& built) {
   }
   const Cards visible = machine.visible_cards();
   state.collect();
-  const Cards usable = usable_cards(visible, enclosing);
-  placement_ = place(flags, words_.front(), state, machine.cards(), usable);
+  placement_ = place(flags, words_.front(), state, machine.cards(), usable_cards(visible, enclosing));
   const Share& share = placement_.share;
   const Cards& cards = placement_.cards;
   for (const Share& outer : enclosing) warn_if_looser(share.limits, cards, outer);
   is_concurrent_ = is_concurrent_within(share, enclosing);
-  if (is_concurrent_ && enclosing.empty()) mps::enter(state, cards, usable);
+  if (is_concurrent_ && enclosing.empty()) mps::enter(state, share, cards);
 
   if (!contains(folders, share.folder.string())) folders.push_back(share.folder);
   enter_shares(folders, libraries);

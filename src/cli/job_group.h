@@ -1,35 +1,53 @@
 #pragma once
 
-#include <sys/types.h>
+#include <map>
+#include <string>
 
-#include "base/file.h"
+#include "cli/lookout.h"
+#include "host/drain.h"
 
 namespace aliquot {
 
-// Keeps a terminal's signals from reaching a job before its supervisor has seen them. The job gets a process
-// group of its own, in the background, and is given the terminal only when it is stopped for using it.
+// Lets a job's GPU work drain before a signal ends it, also one from a terminal or for this whole process
+// group. For that the job is in a group of its own, and this class makes the two behave as one. The job is
+// given the terminal only when it is stopped for using it. The caller has every signal blocked.
 class JobGroup {
  public:
-  // Without a controlling terminal, or if it is not `wanted`, the job stays in this process's group.
-  explicit JobGroup(bool wanted);
+  explicit JobGroup(std::string share_folder);
   JobGroup(const JobGroup&) = delete;
   JobGroup& operator=(const JobGroup&) = delete;
   ~JobGroup() { take_terminal_back(); }
 
-  bool is_apart() const { return static_cast<bool>(terminal_); }
+  // For a child that has not yet become the job.
+  void admit(pid_t job);
 
-  // Both sides of the fork call it with what the fork returned, since either may run first.
-  void set_up(pid_t job);
-  void send(int signal) const;
-  // Hands the job the terminal, or else stops this process's group too, for the shell to see.
-  void follow_stop(int signal) const;
+  void handle(const siginfo_t& signal);
+  // Passes on the signals whose wait is over. Returns how soon to call it again.
+  Duration tend();
+  void note_ending(int wait_status) const;
 
  private:
-  void give_terminal_to(pid_t group) const;
+  struct Held {
+    Time since;
+    bool is_for_group;
+  };
+
+  void hold(int signal, bool is_for_group);
+  void release();
+  void follow_jobs_group(int signal);
+  void stop_with_job(int signal);
+  bool has_terminal(pid_t group) const;
   void take_terminal_back() const;
 
+  std::string share_folder_;
   File terminal_;
+  Lookout in_own_group_{Lookout::Orphaned::kLeaves};
+  Lookout in_jobs_group_{Lookout::Orphaned::kKillsItsGroup};
   pid_t job_ = 0;
+  pid_t group_ = 0;
+  std::map<int, Held> held_;
+  std::optional<Drain> drain_;
+  bool has_asked_to_end_ = false;
 };
 
 // Lets a signal have its usual effect on this process, although it is blocked.

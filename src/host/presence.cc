@@ -12,13 +12,6 @@
 namespace aliquot {
 namespace {
 
-// The environment starts with a NUL.
-std::string value_in(const std::string& environment, const char* name) {
-  const std::string start = std::string(1, '\0') + name + "=";
-  const size_t at = environment.find(start);
-  return at != std::string::npos ? environment.c_str() + at + start.size() : "";
-}
-
 // A container's paths mean nothing on the host, nor the host's in a container.
 std::vector<std::string> shares_named_in(const std::string& environment) {
   const std::string shares = value_in(environment, kShareVariable);
@@ -45,14 +38,25 @@ std::vector<CudaProcess> cuda_processes(const std::string& folder, const StateRe
   return living;
 }
 
-std::map<std::string, std::set<int>> shares_in_environments() {
-  std::map<std::string, std::set<int>> folders;
+std::string value_in(const std::string& environment, const char* name) {
+  const std::string start = std::string(1, '\0') + name + "=";
+  const size_t at = environment.find(start);
+  return at != std::string::npos ? environment.c_str() + at + start.size() : "";
+}
+
+void for_each_environment(FunctionRef<void(int, const std::string&)> visit) {
   for (const std::string& process : list_folder("/proc")) {
     if (std::isdigit(static_cast<unsigned char>(name_of(process).front())) == 0) continue;
-    const std::string environment = '\0' + File::try_open(process + "/environ", O_RDONLY).read_up_to(4 << 20);
-    for (const std::string& folder : shares_named_in(environment))
-      folders[folder].insert(std::stoi(name_of(process)));
+    visit(std::stoi(name_of(process)),
+          '\0' + File::try_open(process + "/environ", O_RDONLY).read_up_to(4 << 20));
   }
+}
+
+std::map<std::string, std::set<int>> shares_in_environments() {
+  std::map<std::string, std::set<int>> folders;
+  for_each_environment([&](int pid, const std::string& environment) {
+    for (const std::string& folder : shares_named_in(environment)) folders[folder].insert(pid);
+  });
   return folders;
 }
 

@@ -7,6 +7,7 @@
 #include <set>
 #include <string>
 
+#include "base/function_ref.h"
 #include "share/lease.h"
 #include "share/state_reader.h"
 
@@ -19,6 +20,10 @@ struct CudaProcess {
 
 bool has_cuda_processes(const std::string& folder);
 std::vector<CudaProcess> cuda_processes(const std::string& folder, const StateReader& state);
+
+// Gives each PID with the environment that it started with, which begins with a NUL.
+void for_each_environment(FunctionRef<void(int, const std::string&)> visit);
+std::string value_in(const std::string& environment, const char* name);
 
 // PIDs by share folder. Programs may close inherited descriptors, and with them the lease, yet still start
 // GPU work later.

@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "driver/locate.h"
 #include "host/messages.h"
+#include "host/presence.h"
 #include "host/share_name.h"
 
 namespace aliquot::mps {
@@ -22,6 +23,7 @@ namespace fs = std::filesystem;
 constexpr const char* kControl = "nvidia-cuda-mps-control";
 constexpr std::string_view kFolderPrefix = ".mps-";
 constexpr std::string_view kLongestSocket = "/control_privileged";
+constexpr Duration kLongestAnswer = 8s;
 
 // Whichever job comes first must not pass its own settings, such as a thread percentage, on to the others.
 void forget_settings_of_mps() {
@@ -33,7 +35,23 @@ void forget_settings_of_mps() {
   for (const std::string& name : names) unsetenv(name.c_str());
 }
 
+// Its wait status. Nothing if it had to be killed.
+std::optional<int> wait_for_answer(pid_t child) {
+  for (const Time end = Clock::now() + kLongestAnswer; Clock::now() < end; sleep_for(1ms)) {
+    if (int status = -1; waitpid(child, &status, WNOHANG) != 0) return status;
+  }
+  kill(child, SIGKILL);
+  waitpid(child, nullptr, 0);
+  return std::nullopt;
+}
+
 }  // namespace
+
+bool is_part_of_mps(pid_t pid) {
+  return File::try_open(fmt::format("/proc/{}/comm", pid), O_RDONLY)
+      .read_up_to(64)
+      .starts_with("nvidia-cuda-mps");
+}
 
 fs::path control_program() {
   // Where the driver has a tree of its own, such as /usr/local/nvidia, that may not be on the PATH.
@@ -89,6 +107,15 @@ std::vector<std::string> Daemon::gpus() const {
   return split(File::try_open(folder_ / "gpus", O_RDONLY).read_up_to(4096), ",");
 }
 
+Daemon::Processes Daemon::processes() const {
+  Processes found;
+  for_each_environment([&](int pid, const std::string& environment) {
+    if (value_in(environment, kPipeVariable) == folder_.string())
+      (is_part_of_mps(pid) ? found.own : found.clients).push_back(pid);
+  });
+  return found;
+}
+
 // Files, where pipes would be kept open by the daemon.
 bool Daemon::control(const std::vector<std::string>& flags, const std::string& command) const {
   const fs::path program = control_program();
@@ -114,10 +141,10 @@ bool Daemon::control(const std::vector<std::string>& flags, const std::string& c
     std::perror(program.c_str());
     _exit(kOwnErrorStatus);
   }
-  int status = -1;
-  if (child > 0) waitpid(child, &status, 0);
+  const std::optional<int> status = child > 0 ? wait_for_answer(child) : -1;
   std::signal(SIGCHLD, on_child);
   if (child < 0) throw_errno("cannot start " + program.string());
+  if (!status) refuse("--concurrent: {} does not answer in {} s", program.string(), kLongestAnswer / 1s);
   return status == 0;
 }
 
@@ -131,7 +158,12 @@ void Daemon::start() const {
 }
 
 void Daemon::stop() const {
-  control({}, "quit\n");
+  try {
+    control({}, "quit\n");
+  } catch (const std::runtime_error&) {
+    // The signal does as well.
+  }
+  for (const pid_t pid : processes().own) kill(pid, SIGTERM);
   std::error_code left_for_the_next_keeper;
   fs::remove_all(folder_, left_for_the_next_keeper);
 }

@@ -25,16 +25,28 @@ class Daemon {
   const std::filesystem::path& folder() const { return folder_; }
   std::vector<std::string> gpus() const;  // UUIDs
 
+  // Whether a program that was started for it still runs, with or without CUDA.
+  bool has_clients() const { return !processes().clients.empty(); }
+
   bool is_running() const;
   void start() const;
-  // Waits for its clients to end, and removes the folder.
+  // Removes the folder too. It works without one.
   void stop() const;
 
  private:
+  struct Processes {
+    std::vector<pid_t> own;
+    std::vector<pid_t> clients;
+  };
+
+  Processes processes() const;
   bool control(const std::vector<std::string>& flags, const std::string& command) const;
 
   std::filesystem::path folder_;
 };
+
+// The control daemon or a server, of any user.
+bool is_part_of_mps(pid_t pid);
 
 // Throws, with the cause, if MPS is not installed.
 std::filesystem::path control_program();

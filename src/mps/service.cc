@@ -14,7 +14,6 @@ namespace aliquot::mps {
 namespace {
 
 constexpr Duration kLookEvery = 250ms;
-// A daemon that is stopping waits for its clients.
 constexpr Duration kLongestWaitForLock = 20s;
 
 File open_lock(const std::filesystem::path& path) { return File::open(path, O_RDWR | O_CREAT, 0600); }
@@ -33,10 +32,8 @@ bool has_any_of(const Limits& limits, const std::vector<std::string>& gpus) {
 }
 
 std::optional<unsigned> owner_if_server(unsigned pid) {
-  const File name = File::try_open(fmt::format("/proc/{}/comm", pid), O_RDONLY);
-  const std::optional<FileFacts> facts = facts_of(name.descriptor());
-  if (!facts || !name.read_up_to(64).starts_with("nvidia-cuda-mps")) return std::nullopt;
-  return facts->owner;
+  const auto facts = facts_of(File::try_open(fmt::format("/proc/{}", pid), O_RDONLY).descriptor());
+  return facts && is_part_of_mps(static_cast<pid_t>(pid)) ? std::optional(facts->owner) : std::nullopt;
 }
 
 void check_no_other_users(const StateFolder& state, const Cards& cards) {
@@ -79,41 +76,49 @@ void start_keeper(const Daemon& daemon) {
   waitpid(child, nullptr, 0);
 }
 
-bool is_needed(const Daemon& daemon) {
-  std::vector<std::string> served;
-  for (const std::string& share : list_folder(daemon.folder().parent_path())) {
+bool is_needed(const Daemon& daemon, const std::string& apart_from_share = {}) {
+  const auto needs_it = [&](const std::string& share) {
     try {
       if (const Limits limits = read_policy(share); !limits.concurrent || !has_any_of(limits, daemon.gpus()))
-        continue;
+        return false;
     } catch (const std::runtime_error&) {
       // With its policy lost, it may still have clients.
     }
-    if (is_leased(share) || has_cuda_processes(share)) return true;
-    served.push_back(share);
+    return share != apart_from_share && (is_leased(share) || has_cuda_processes(share));
+  };
+  return std::ranges::any_of(list_folder(daemon.folder().parent_path()), needs_it) || daemon.has_clients();
+}
+
+// Clients of two servers would not overlap, so no GPU has two.
+Daemon daemon_for(const Share& share, const Cards& cards) {
+  const std::filesystem::path user_folder = share.folder.parent_path();
+  for (const Daemon& daemon : Daemon::all_in(user_folder)) {
+    start_keeper(daemon);  // It may have been killed.
+    const auto is_served = [gpus = daemon.gpus()](const Card& card) { return contains(gpus, card.uuid); };
+    if (std::ranges::all_of(cards, is_served)) return daemon;
+    const auto common = std::ranges::find_if(cards, is_served);
+    if (common == cards.end()) continue;
+    if (is_needed(daemon, share.folder)) {
+      refuse(
+          "--concurrent: your MPS is running for GPU {0} but not for GPU {1}, and a job has only one; add "
+          "--gpus {0}, or --gpus {1}",
+          common->index, std::ranges::find_if_not(cards, is_served)->index);
+    }
+    daemon.stop();
   }
-  const auto in_use = shares_in_environments();
-  return std::ranges::any_of(served, [&](const std::string& share) { return in_use.contains(share); });
+  Daemon made = Daemon::create(user_folder, uuids_of(cards));
+  start_keeper(made);  // First, so that no daemon is left running if this process is killed.
+  return made;
 }
 
 }  // namespace
 
-void enter(const StateFolder& state, const Cards& cards, const Cards& usable) {
+void enter(const StateFolder& state, const Share& share, const Cards& cards) {
   control_program();
   check_no_other_users(state, cards);
   const File lock = take_users_lock(state.own_folder());
   if (!lock) refuse("--concurrent: another of your commands has been starting or stopping MPS for too long");
-
-  const std::vector<Daemon> daemons = Daemon::all_in(state.own_folder());
-  const auto found = std::ranges::find_if(daemons, [&](const Daemon& each) {
-    return std::ranges::all_of(cards, [&](const Card& card) { return contains(each.gpus(), card.uuid); });
-  });
-  const Daemon daemon =
-      found != daemons.end() ? *found : Daemon::create(state.own_folder(), uuids_of(usable));
-  // Keepers first, so that no daemon is left running if this process is killed. Others may have lost theirs.
-  start_keeper(daemon);
-  for (const Daemon& other : daemons) {
-    if (other.folder() != daemon.folder()) start_keeper(other);
-  }
+  const Daemon daemon = daemon_for(share, cards);
   if (!daemon.is_running()) daemon.start();
   setenv(kPipeVariable, daemon.folder().c_str(), 1);
 }
@@ -124,9 +129,8 @@ void keep(const std::filesystem::path& folder) {
   if (!office.try_lock_byte(0)) return;
   while (true) {
     sleep_for(kLookEvery);
-    // Without its folder, a daemon can be neither used nor told to stop.
-    if (!std::filesystem::exists(folder)) return;
     if (is_needed(daemon)) continue;
+    if (!std::filesystem::exists(folder)) return daemon.stop();  // No job can find it any more.
     if (const File lock = take_users_lock(folder.parent_path()); lock && !is_needed(daemon))
       return daemon.stop();
   }

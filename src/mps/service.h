@@ -12,9 +12,9 @@ namespace aliquot::mps {
 
 constexpr const char* kKeeperCommand = "mps-keeper";
 
-// Makes clients of the programs that this process starts from now on. A daemon that has to be started gets
-// the GPUs `usable`, of which `cards` are the job's. Throws, with the cause, if MPS cannot be had.
-void enter(const StateFolder& state, const Cards& cards, const Cards& usable);
+// Makes clients of the programs that this process starts from now on. Throws, with the cause, if MPS cannot
+// be had.
+void enter(const StateFolder& state, const Share& share, const Cards& cards);
 
 // The keeper's work: returns once it has stopped the daemon of that folder, or if another keeper is there.
 void keep(const std::filesystem::path& folder);

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -99,12 +100,29 @@ def test_the_next_job_replaces_a_keeper_or_a_daemon_that_was_killed(me, state_di
     assert nothing_is_left(state_dir)
 
 
-def test_mps_is_given_only_the_gpus_that_the_caller_can_see(me, share, state_dir):
-    script = ["sh", "-c", f'cat "${PIPES}/gpus"; echo " $CUDA_VISIBLE_DEVICES"']
-    me.options["env"]["CUDA_VISIBLE_DEVICES"] = "1"
+def test_each_gpu_has_one_mps_and_only_if_a_job_uses_it(me, share):
+    def gpus_of_mps_and_job(*flags):
+        script = f'cat "${PIPES}/gpus"; echo " $CUDA_VISIBLE_DEVICES"'
+        return output(*share("--concurrent", *flags), "sh", "-c", script).split()
+
+    first = me.holds("--concurrent --gpus 1")
+    assert gpus_of_mps_and_job("--gpus", 0) == [UUIDS[0], UUIDS[0]]
+    assert "running for GPU 1 but not for GPU 0" in me.is_refused("run --concurrent -- echo")
+    first.communicate()
     me.holds("--concurrent")
-    assert output(*share("--concurrent", "--gpus", 1), *script).split() == [UUIDS[1], UUIDS[1]]
-    assert output(*share("--concurrent", "--gpus", 0), *script).split() == [",".join(UUIDS), UUIDS[0]]
+    assert gpus_of_mps_and_job("--gpus", 1) == [",".join(UUIDS), UUIDS[1]]
+
+
+def test_mps_is_stopped_after_the_job_even_if_its_folder_is_removed(me, state_dir):
+    job = me.holds("--concurrent")
+    assert eventually(lambda: any(daemons(state_dir)) and list(state_dir.glob("*/.mps-*/keeper")))
+    [daemon] = daemons(state_dir)
+    time.sleep(0.3)
+    shutil.rmtree(*state_dir.glob("user-*/.mps-*"))
+    time.sleep(0.6)
+    assert is_alive(daemon)
+    job.communicate()
+    assert eventually(lambda: not is_alive(daemon)) and nothing_is_left(state_dir)
 
 
 def test_mps_keeps_none_of_the_jobs_descriptors_open(me, share, state_dir):

@@ -6,6 +6,7 @@ import pty
 import select
 import shlex
 import signal
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -37,6 +38,31 @@ def test_a_signal_waits_for_submitted_work_and_not_for_more(jobs, share, number)
     job.process.send_signal(number)
     assert job.wait(8) == -number
     assert time.monotonic() >= done_at and job.stderr == ""
+
+
+def test_a_signal_for_the_whole_process_group_waits_too(jobs, share):
+    job = jobs.start(
+        keep_launching, KERNEL_SECONDS, prefix=[*share("--concurrent"), "sh", "-c", '"$@"; :', "-"]
+    )
+    done_at = job.receive()
+    os.killpg(job.process.pid, signal.SIGTERM)
+    assert eventually(lambda: state_of(job.pid) in (None, "Z"))
+    assert time.monotonic() >= done_at
+
+
+@pytest.mark.parametrize(
+    ("number", "is_for_group"),
+    [(signal.SIGTERM, False), (signal.SIGUSR1, False), (signal.SIGTERM, True), (signal.SIGKILL, True)],
+)
+def test_a_signal_reaches_the_jobs_children_only_if_it_is_for_the_group(share, number, is_for_group):
+    words = [*share("--concurrent"), "sh", "-c", "sleep 30 >&- & echo $!; wait"]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, start_new_session=True) as job:
+        child = int(job.stdout.readline())
+        (os.killpg if is_for_group else os.kill)(job.pid, number)
+    assert job.returncode == -number
+    assert eventually(lambda: state_of(child) in (None, "Z"), 10 if is_for_group else 0.2) == is_for_group
+    if not is_for_group:
+        os.kill(child, signal.SIGKILL)
 
 
 def test_a_repeated_signal_does_not_wait(jobs, share):
@@ -145,3 +171,25 @@ def test_a_script_gets_the_terminal_back(shell, share):
     job = shlex.join([*share("--concurrent"), "sh", "-c", "read x"])
     shell.type(shlex.join(["sh", "-c", f'{job}; read x; echo g""ot $x']) + "\nfirst\nsecond\n")
     assert shell.expect("got") == "second"
+
+
+def test_a_child_of_the_job_can_read_the_terminal(shell, share):
+    job = [*share("--concurrent"), "timeout", "--foreground", "60", "sh", "-c", 'read x; echo g""ot $x']
+    shell.type(shlex.join(job) + "\nfirst\n")
+    assert shell.expect("got") == "first"
+
+
+def test_ctrl_c_reaches_a_calling_script_also_when_the_job_has_the_terminal(shell, share):
+    job = shlex.join([*share("--concurrent"), "sh", "-c", 'read x; echo g""ot $x; read x'])
+    shell.type(shlex.join(["bash", "-c", f"trap 'echo h\"\"eard it' INT; {job}; :"]) + "\nfirst\n")
+    assert shell.expect("got") == "first"
+    shell.type("\x03")
+    assert shell.expect("heard") == "it"
+
+
+def test_suspending_the_job_by_its_pid_leaves_its_caller_running(shell, share, tmp_path):
+    job = shlex.join([*share("--concurrent"), "sh", "-c", f": >{tmp_path}/up; exec sleep 30"])
+    script = f"{job} & until [ -e {tmp_path}/up ]; do sleep 0.01; done"
+    script += "; kill -TSTP $!; sleep 0.2; kill -9 $!; exit 3"
+    shell.type(shlex.join(["sh", "-c", script]) + "\n")
+    assert shell.status() == 3
