@@ -8,7 +8,8 @@ namespace aliquot::compute {
 // The compute ceiling in one process.
 class Ceiling {
  public:
-  explicit Ceiling(const Memberships& shares) : streams_(shares, pacers_, sampler_) {}
+  explicit Ceiling(const Memberships& shares)
+      : sampler_(shares, pacers_), streams_(shares, pacers_, sampler_) {}
 
   std::optional<Target> find(CUstream stream) { return streams_.find(stream); }
 
@@ -35,7 +36,7 @@ class Ceiling {
 
   bool launches_block_ = variable("CUDA_LAUNCH_BLOCKING") == "1";
   Pacers pacers_;
-  Sampler sampler_{pacers_};
+  Sampler sampler_;
   Streams streams_;
 };
 

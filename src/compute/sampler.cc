@@ -29,6 +29,7 @@ constinit std::atomic<Sampler*> started{};
 void Sampler::start() {
   if (owner_ != 0) return;
   woken_at_ = Clock::now();
+  set_working(true);
   random_ = static_cast<std::uint64_t>(Clock::now().time_since_epoch().count());
   const auto body = [](void* self) -> void* {
     static_cast<Sampler*>(self)->run();
@@ -48,9 +49,15 @@ void Sampler::stop_at_exit() {
   for (const Time end = Clock::now() + 1s; !sampler.stopped_ && Clock::now() < end;) sleep_for(100us);
 }
 
+void Sampler::set_working(bool is_working) const {
+  for (const auto& share : shares_) share->state.set_working(share->slot, is_working);
+}
+
 void Sampler::wake_now() {
   woken_at_ = Clock::now();
-  if (asleep_.exchange(0) != 0) wake_sleepers(asleep_);
+  if (asleep_.exchange(0) == 0) return;
+  set_working(true);
+  wake_sleepers(asleep_);
 }
 
 // From 0 to 1.
@@ -110,6 +117,8 @@ void Sampler::sleep_until_work() {
     has_work = has_work || pacer.has_work();
   });
   if (has_work || exiting_) wake_now();
+  if (asleep_ != 0) set_working(false);
+  if (asleep_ == 0) set_working(true);  // A launch came in between.
   sleep_while(asleep_, 1);
 }
 

@@ -13,7 +13,7 @@ using Pacers = std::array<Lazy<Pacer>, driver::kMostDevices>;
 // sleeps until the next launch. It stops at exit, before the driver's own exit handlers run.
 class Sampler {
  public:
-  explicit Sampler(const Pacers& pacers) : pacers_(pacers) {}
+  Sampler(const Memberships& shares, const Pacers& pacers) : shares_(shares), pacers_(pacers) {}
 
   // Does nothing the second time. The caller keeps two threads from starting it at once.
   void start();
@@ -29,6 +29,7 @@ class Sampler {
  private:
   static void stop_at_exit();
   void wake_now();
+  void set_working(bool is_working) const;
   void run();
   void sample_until_idle();
   void sleep_until_work();
@@ -44,6 +45,7 @@ class Sampler {
     }
   }
 
+  const Memberships& shares_;
   const Pacers& pacers_;
   pid_t owner_ = 0;
   std::atomic<std::uint32_t> asleep_{};

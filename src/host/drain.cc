@@ -7,16 +7,14 @@ namespace {
 
 // Long enough for a process to die of the signal that follows.
 constexpr Duration kHoldFor = 250ms;
-// A process learns of the hold, and tells of its work, only when it next samples.
+// For a launch that was let through just before the hold.
 constexpr Duration kIdleFor = 30ms;
 
 }  // namespace
 
 bool Drain::has_running_work() const {
-  for (const layout::Account* account : state_.accounts()) {
-    for (size_t slot = 0; slot < state_.slots_used(); ++slot) {
-      if (account->usage[slot].busy_at.load() != Time{} && state_.is_alive(slot)) return true;
-    }
+  for (size_t slot = 0; slot < state_.slots_used(); ++slot) {
+    if (state_.is_working(slot) && state_.is_alive(slot)) return true;
   }
   return false;
 }

@@ -81,6 +81,8 @@ struct Header {
   std::array<std::atomic<std::uint64_t>, kMostGpus> gpu_keys;  // whose each account is
   std::atomic<std::int64_t> driver_refusals;  // calls for which the driver itself had no memory
   std::atomic<Time> held_until;               // its launches wait, so that its work drains
+  // A bit for each slot, set from a launch until its process has been seen to have no work left.
+  std::array<std::atomic<std::uint64_t>, kMostProcesses / 64> working;
 };
 
 // A process owns slot N while it holds a lock on byte N of the file.

@@ -57,7 +57,14 @@ size_t SharedState::take_slot() {
                            " CUDA processes");
 }
 
+void SharedState::set_working(size_t slot, bool is_working) const {
+  std::atomic<std::uint64_t>& word = state().header.working[slot / 64];
+  const std::uint64_t bit = std::uint64_t{1} << slot % 64;
+  is_working ? word |= bit : word &= ~bit;
+}
+
 void SharedState::clear(size_t slot) const {
+  set_working(slot, false);
   for (size_t index = 0; index < layout::kMostGpus && state().header.gpu_keys[index] != 0; ++index) {
     layout::Usage& usage = state().accounts[index].usage[slot];
     usage.held = 0;

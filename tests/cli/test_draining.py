@@ -158,7 +158,7 @@ def test_the_job_can_be_suspended_and_can_read_the_terminal(shell, share, tmp_pa
     pid = int(shell.expect("pid"))
     shell.type("\x1a")
     shell.expect("Stopped")
-    assert state_of(pid) == "T"
+    assert eventually(lambda: state_of(pid) == "T")
     shell.type("fg\n")
     assert eventually(lambda: state_of(pid) != "T")
     (tmp_path / "go").write_text("\n")
