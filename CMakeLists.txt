@@ -15,6 +15,7 @@ set(ALIQUOT_OPTIMISATION 2 CACHE STRING "The compiler's level of optimisation")
 set(CMAKE_CXX_FLAGS_RELEASE "-O${ALIQUOT_OPTIMISATION} -DNDEBUG")
 
 option(ALIQUOT_TESTS "Build the tests" ON)
+option(ALIQUOT_NODE_PLUGIN "Build aliquot-node, for Kubernetes, which needs gRPC and libcurl" OFF)
 option(ALIQUOT_WERROR "Treat compiler warnings as errors" OFF)
 
 add_compile_options(-Wall -Wextra -ffunction-sections -fdata-sections $<$<BOOL:${ALIQUOT_WERROR}>:-Werror>)

@@ -7,7 +7,7 @@ function(install_targets_of folder)
     foreach(kind RUNTIME LIBRARY)
       get_target_property(output ${target} ${kind}_OUTPUT_DIRECTORY)
       cmake_path(RELATIVE_PATH output BASE_DIRECTORY ${PROJECT_BINARY_DIR})
-      if(output MATCHES "^(bin|lib)(/|$)")
+      if(output MATCHES "^(bin|lib)(/|$)" AND NOT target STREQUAL aliquot-node)
         install(PROGRAMS $<TARGET_FILE:${target}> DESTINATION ${output})
       endif()
     endforeach()
@@ -19,6 +19,11 @@ function(install_targets_of folder)
 endfunction()
 
 install_targets_of(${PROJECT_SOURCE_DIR})
+
+# It needs gRPC, so it stays out of the packages: only `cmake --install build --component node` installs it.
+if(ALIQUOT_NODE_PLUGIN)
+  install(PROGRAMS $<TARGET_FILE:aliquot-node> DESTINATION bin COMPONENT node EXCLUDE_FROM_ALL)
+endif()
 
 get_directory_property(printed_files DIRECTORY src DEFINITION printed_files)
 foreach(file IN LISTS printed_files)

@@ -67,3 +67,7 @@ target_link_libraries(aliquot_cli PUBLIC aliquot_trace_read)
 
 add_subdirectory(shim)
 add_subdirectory(profile/recorder)
+
+if(ALIQUOT_NODE_PLUGIN)
+  add_subdirectory(kube)
+endif()

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+namespace grpc {
+class Server;
+class Service;
+}  // namespace grpc
+
+namespace aliquot::kube {
+
+// Serves one gRPC service on a Unix socket, each call in a thread of gRPC's. The service must outlive it.
+class SocketServer {
+ public:
+  // Nothing is served before the first keep_serving().
+  SocketServer(std::filesystem::path socket, grpc::Service& service);
+  ~SocketServer();
+
+  // Makes the socket and its folder, in place of any stale socket, unless the path still leads to this server.
+  // True if it did, after which the kubelet has to learn of it anew. Throws if it cannot.
+  bool keep_serving();
+
+  // Removes the socket, cancels the calls and waits for them, so a streaming call must watch IsCancelled().
+  void stop();
+
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
+  grpc::Service& service_;
+  std::unique_ptr<grpc::Server> server_;
+  ino_t inode_ = 0;  // A bound socket keeps its number from being used again, also once it is deleted.
+};
+
+}  // namespace aliquot::kube
