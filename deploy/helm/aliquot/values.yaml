@@ -1,0 +1,55 @@
+# docs/kubernetes.md describes these.
+
+image:
+  # Required. Build the Containerfile's target `node`, and push it where your nodes can pull it.
+  repository: ""
+  # The default is the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# dra: any fraction, through claims. slots: equal parts, as the resource aliquot.internal/gpu.
+mode: dra
+slotsPerGpu: 4
+# Offer simulated GPUs in place of the node's own.
+simulate: false
+# Indexes or UUIDs of the GPUs to leave alone.
+excludeGpus: []
+
+# Folders of the host.
+driverRoot: /
+kubeletDir: /var/lib/kubelet
+cdiDir: /var/run/cdi
+hostDir: /var/lib/aliquot
+
+deviceClass:
+  create: true
+  # The most that a claim's parameters may ask for.
+  maxCeiling: 100
+  maxPriority: high
+
+# Keeps each node's plugin to that node's ResourceSlices.
+admissionPolicy: true
+
+metrics:
+  port: 9464
+  service: true
+  # Needs the Prometheus operator.
+  serviceMonitor:
+    enabled: false
+    interval: 15s
+    labels: {}
+
+# A runtime class of NVIDIA's container toolkit. With one, the plugin is not privileged.
+runtimeClassName: ""
+priorityClassName: system-node-critical
+nodeSelector: {}
+affinity: {}
+tolerations:
+  - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+resources:
+  requests: {cpu: 10m, memory: 64Mi}
+  limits: {memory: 256Mi}
+podAnnotations: {}
+podLabels: {}
+extraEnv: []
