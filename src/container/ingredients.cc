@@ -35,24 +35,14 @@ std::optional<std::string> version_in(const fs::path& library) {
 
 // A few, such as libnvidia-nvvm70.so.4, do not carry the driver's version.
 std::optional<fs::path> find_companion(const fs::path& folder, const std::string& stem,
-                                       const std::string& version) {
-  if (fs::path exact = folder / (stem + ".so." + version); fs::is_regular_file(exact)) return exact;
+                                       const std::string& version, const Resolve& resolve) {
+  const auto is_file = [&](const fs::path& path) { return fs::is_regular_file(resolve(path)); };
+  if (fs::path exact = folder / (stem + ".so." + version); is_file(exact)) return exact;
   for (const fs::path entry : list_folder(folder)) {
-    if (entry.filename().string().starts_with(stem + ".so.") && fs::is_regular_file(entry) &&
-        !version_in(fs::canonical(entry))) {
+    if (entry.filename().string().starts_with(stem + ".so.") && is_file(entry) && !version_in(resolve(entry)))
       return entry;
-    }
   }
   return std::nullopt;
-}
-
-std::string driver_version() {
-  std::array<char, NVML_SYSTEM_DRIVER_VERSION_BUFFER_SIZE> text{};
-  if (const nvmlReturn_t result = real::nvmlSystemGetDriverVersion(text.data(), text.size());
-      result != NVML_SUCCESS) {
-    refuse("NVML does not tell the driver's version: {}", real::nvmlErrorString(result));
-  }
-  return text.data();
 }
 
 std::vector<fs::path> find_driver_programs(const fs::path& nvml) {
@@ -66,22 +56,22 @@ std::vector<fs::path> find_driver_programs(const fs::path& nvml) {
   return {};
 }
 
-std::vector<fs::path> find_device_nodes(const Cards& cards) {
+std::vector<DeviceNode> find_device_nodes(const Cards& cards) {
   // The driver makes this node when CUDA first starts after a boot, which it cannot do from a container.
   if (!fs::exists("/dev/nvidia-uvm")) real::cuInit(0);
-  std::vector<fs::path> nodes = {"/dev/nvidiactl", "/dev/nvidia-uvm"};
+  std::vector<DeviceNode> nodes = {{"/dev/nvidiactl"}, {"/dev/nvidia-uvm"}};
   for (const Card& card : cards) {
     unsigned number = 0;
     if (const nvmlReturn_t result = real::nvmlDeviceGetMinorNumber(card.handle, &number);
         result != NVML_SUCCESS) {
       refuse("NVML does not name the device node of GPU {}: {}", card.index, real::nvmlErrorString(result));
     }
-    nodes.emplace_back(fmt::format("/dev/nvidia{}", number));
+    nodes.push_back({fmt::format("/dev/nvidia{}", number)});
   }
-  for (const fs::path& node : nodes) {
-    if (!fs::exists(node)) refuse("the driver's {} is missing; nvidia-modprobe makes it", node.string());
+  for (const DeviceNode& node : nodes) {
+    if (!fs::exists(node.path)) refuse("the driver's {} is missing; nvidia-modprobe makes it", node.path);
   }
-  if (fs::exists("/dev/nvidia-uvm-tools")) nodes.emplace_back("/dev/nvidia-uvm-tools");
+  if (fs::exists("/dev/nvidia-uvm-tools")) nodes.push_back({"/dev/nvidia-uvm-tools"});
   return nodes;
 }
 
@@ -92,18 +82,34 @@ void keep_copies(const fs::path& folder) {
 
 }  // namespace
 
+fs::path resolve_here(const fs::path& path) {
+  std::error_code missing;
+  return fs::canonical(path, missing);
+}
+
+std::string driver_version() {
+  std::array<char, NVML_SYSTEM_DRIVER_VERSION_BUFFER_SIZE> text{};
+  if (const nvmlReturn_t result = real::nvmlSystemGetDriverVersion(text.data(), text.size());
+      result != NVML_SUCCESS) {
+    refuse("NVML does not tell the driver's version: {}", real::nvmlErrorString(result));
+  }
+  return text.data();
+}
+
 std::vector<DriverLibrary> driver_libraries(const fs::path& cuda, const fs::path& nvml,
-                                            const std::string& version) {
-  const fs::path cuda_file = fs::canonical(cuda), nvml_file = fs::canonical(nvml);
+                                            const std::string& version, const Resolve& resolve) {
+  const fs::path cuda_file = resolve(cuda), nvml_file = resolve(nvml);
+  if (cuda_file.empty() || nvml_file.empty())
+    refuse("the driver in {} has gone", cuda.parent_path().string());
   const std::string cuda_version = version_in(cuda_file).value_or(version);
   std::vector<DriverLibrary> libraries = {
       {cuda_file, "libcuda.so." + cuda_version},
       {nvml_file, "libnvidia-ml.so." + version_in(nvml_file).value_or(version)}};
   for (const std::string& stem : split(kCompanions, " ")) {
     for (const fs::path& folder : {cuda_file.parent_path(), cuda.parent_path()}) {
-      const std::optional<fs::path> found = find_companion(folder, stem, cuda_version);
+      const std::optional<fs::path> found = find_companion(folder, stem, cuda_version, resolve);
       if (!found) continue;
-      libraries.push_back({fs::canonical(*found), found->filename()});
+      libraries.push_back({resolve(*found), found->filename()});
       break;
     }
   }

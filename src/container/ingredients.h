@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "container/specification.h"
 #include "host/cards.h"
 #include "host/share_editor.h"
@@ -13,9 +15,17 @@ Ingredients gather(const StateFolder& state, const ShareName& share, const Limit
 // No container starts in a share before this. It lets every user write the share's state.
 void admit_containers(const ShareEditor& editor, const ShareName& share);
 
+// As NVML tells it.
+std::string driver_version();
+
+// Follows every link in a path. The result is empty if they lead nowhere.
+using Resolve = std::function<std::filesystem::path(const std::filesystem::path&)>;
+std::filesystem::path resolve_here(const std::filesystem::path& path);
+
 // The driver's two libraries, and those beside them that CUDA and the video APIs load. `version` is for a
 // driver whose files do not tell theirs.
 std::vector<DriverLibrary> driver_libraries(const std::filesystem::path& cuda,
-                                            const std::filesystem::path& nvml, const std::string& version);
+                                            const std::filesystem::path& nvml, const std::string& version,
+                                            const Resolve& resolve = resolve_here);
 
 }  // namespace aliquot::container

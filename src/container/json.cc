@@ -1,6 +1,7 @@
 #include "container/json.h"
 
 #include <fcntl.h>
+#include <sys/sysmacros.h>
 
 #include <nlohmann/json.hpp>
 
@@ -20,8 +21,15 @@ constexpr const char* kCdiVersion = "0.5.0";
 std::string to_json(const Specification& specification) try {
   Json edits;
   edits["env"] = specification.variables;
-  for (const std::string& node : specification.device_nodes)
-    edits["deviceNodes"].emplace_back()["path"] = node;
+  for (const DeviceNode& node : specification.device_nodes) {
+    Json& entry = edits["deviceNodes"].emplace_back();
+    entry["path"] = node.path;
+    if (!node.host_path.empty()) entry["hostPath"] = node.host_path;
+    if (!node.number) continue;
+    entry["type"] = "c";
+    entry["major"] = major(*node.number);
+    entry["minor"] = minor(*node.number);
+  }
   for (const Mount& mount : specification.mounts) {
     Json& entry = edits["mounts"].emplace_back();
     entry["hostPath"] = mount.host_path;
@@ -36,7 +44,7 @@ std::string to_json(const Specification& specification) try {
 
   Json file;
   file["cdiVersion"] = kCdiVersion;
-  file["kind"] = kKind;
+  file["kind"] = specification.kind;
   Json& device = file["devices"].emplace_back();
   device["name"] = specification.device;
   device["containerEdits"] = std::move(edits);

@@ -48,7 +48,7 @@ Specification specify(const std::string& device, const Ingredients& ingredients)
                       "ASAN_OPTIONS=verify_asan_link_order=0"};
   if (!ingredients.only_gpus.empty())
     result.variables.push_back("CUDA_VISIBLE_DEVICES=" + join(ingredients.only_gpus, ","));
-  result.device_nodes.assign(driver.device_nodes.begin(), driver.device_nodes.end());
+  result.device_nodes = driver.device_nodes;
 
   // The whole state folder and not the policy alone: other shares come and go, and a policy is replaced.
   result.mounts = {

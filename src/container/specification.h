@@ -3,6 +3,8 @@
 // What a container engine must do to put a container into a share, in the terms of the Container Device
 // Interface. Nothing here touches the machine.
 
+#include <sys/types.h>
+
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -27,10 +29,16 @@ struct DriverLibrary {
   std::string name;  // with the driver's version, as in libcuda.so.580.65.06
 };
 
+struct DeviceNode {
+  std::string path;
+  std::string host_path{};        // if it is another
+  std::optional<dev_t> number{};  // With this the host need not have the node.
+};
+
 struct DriverFiles {
   std::vector<DriverLibrary> libraries;
   std::vector<std::filesystem::path> programs;
-  std::vector<std::filesystem::path> device_nodes;
+  std::vector<DeviceNode> device_nodes;
   bool is_simulated = false;
 };
 
@@ -52,9 +60,10 @@ struct Mount {
 };
 
 struct Specification {
+  std::string kind = kKind;
   std::string device;
   std::vector<std::string> variables;  // each NAME=VALUE
-  std::vector<std::string> device_nodes;
+  std::vector<DeviceNode> device_nodes;
   std::vector<Mount> mounts;
   std::vector<std::string> hook;  // a command, run once all mounts are made
 };

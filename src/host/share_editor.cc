@@ -112,11 +112,14 @@ void ShareEditor::open_to_containers(const std::string& container_file) const {
   let_anyone_write(state);
 }
 
-void ShareEditor::remove() const {
+void ShareEditor::remove(Evidence evidence) const {
   // Holding the lease alone keeps newcomers out.
   const File lease = open_or_create("lease", 0644);
-  if (!lease.try_lock_byte(0) || has_cuda_processes(folder_) || shares_in_environments().contains(folder_)) {
-    refuse("the share '{}' still has {}", name_.label(), describe_processes(folder_));
+  const bool may_look = evidence == Evidence::kLocksAndEnvironments;
+  if (!lease.try_lock_byte(0) || has_cuda_processes(folder_) ||
+      (may_look && shares_in_environments().contains(folder_))) {
+    refuse("the share '{}' still has {}", name_.label(),
+           may_look ? describe_processes(folder_) : "processes");
   }
   const std::string scratch = path_in(user_folder_, scratch_name());
   if (rename(path_in(user_folder_, name_.name).c_str(), scratch.c_str()) != 0) {

@@ -25,8 +25,11 @@ class ShareEditor {
   // Writes the file that its containers are given, and lets them write its state.
   void open_to_containers(const std::string& container_file) const;
 
+  // Reading environments takes a pass through /proc, which a process that is stuck in the driver can block.
+  enum class Evidence { kLocks, kLocksAndEnvironments };
+
   // Throws while the share has processes.
-  void remove() const;
+  void remove(Evidence evidence = Evidence::kLocksAndEnvironments) const;
 
  private:
   std::string path_of(const std::string& file) const;

@@ -211,4 +211,6 @@ std::optional<Share> StateFolder::create(const ShareName& name, const Limits& li
 
 std::string scratch_name() { return std::string(kScratchPrefix) + random_word(16); }
 
+bool is_scratch_name(const std::string& name) { return name.starts_with(kScratchPrefix); }
+
 }  // namespace aliquot

@@ -64,5 +64,6 @@ std::vector<std::pair<ShareName, std::string>> list_share_folders(const std::fil
 
 // A fresh name for something in a user's folder that is collected if it is left behind.
 std::string scratch_name();
+bool is_scratch_name(const std::string& name);
 
 }  // namespace aliquot

@@ -25,9 +25,12 @@ std::string gpu_labels(unsigned index, const std::string& uuid) {
 }
 
 // Two users can have one name, so it takes the uid to tell their shares apart.
-std::string share_labels(const ShareStatus& share) {
-  return label("share", share.name.name) + ',' + label("owner", share.owner) + ',' +
-         label("uid", std::to_string(share.name.owner));
+std::string share_labels(const ShareStatus& share, const Labeller& labeller) {
+  std::string text = label("share", share.name.name) + ',' + label("owner", share.owner) + ',' +
+                     label("uid", std::to_string(share.name.owner));
+  for (const auto& [name, value] : labeller ? labeller(share.name) : Labels())
+    text.append(",").append(label(name, value));
+  return text;
 }
 
 std::optional<double> ratio_of(std::optional<double> percent) {
@@ -98,13 +101,14 @@ void append_gpu_metrics(const std::vector<GpuStatus>& gpus, std::string& page) {
     metric->append_to(page);
 }
 
-void append_share_metrics(const std::vector<ShareStatus>& shares, std::string& page) {
+void append_share_metrics(const std::vector<ShareStatus>& shares, const Labeller& labeller,
+                          std::string& page) {
   Metric readable("aliquot_share_readable", "1 if the share's policy and state can be read, else 0.");
   Metric created("aliquot_share_created_timestamp_seconds", "When the share was made, in Unix time.");
   Metric paused("aliquot_share_paused", "1 if the share is paused, else 0.");
   Metric priority("aliquot_share_priority", "1 for the priority that the share has, and 0 for the others.");
   for (const ShareStatus& share : shares) {
-    const std::string labels = share_labels(share);
+    const std::string labels = share_labels(share, labeller);
     readable.add(labels, share.problem.empty());
     if (share.created_at != 0) created.add(labels, share.created_at);
     if (!share.problem.empty()) continue;
@@ -115,7 +119,8 @@ void append_share_metrics(const std::vector<ShareStatus>& shares, std::string& p
   for (const Metric* metric : {&readable, &created, &paused, &priority}) metric->append_to(page);
 }
 
-void append_use_metrics(const std::vector<ShareStatus>& shares, const Counters& counters, std::string& page) {
+void append_use_metrics(const std::vector<ShareStatus>& shares, const Counters& counters,
+                        const Labeller& labeller, std::string& page) {
   Metric processes("aliquot_share_processes", "The share's processes with a context or memory on the GPU.");
   Metric used("aliquot_share_memory_used_bytes", "Memory that the share holds, contexts included.");
   Metric peak("aliquot_share_memory_peak_bytes", "The most memory that the share has held.");
@@ -127,7 +132,7 @@ void append_use_metrics(const std::vector<ShareStatus>& shares, const Counters& 
   Metric throttled("aliquot_share_throttled_seconds_total",
                    "Time in which a launch was held back while none of the share's work ran.");
   for (const ShareStatus& share : shares) {
-    const std::string start = share_labels(share) + ',';
+    const std::string start = share_labels(share, labeller) + ',';
     for (const Use& use : share.gpus) {
       const std::string labels = start + gpu_labels(use.index, use.uuid);
       quota.add(labels, use.quota);
@@ -155,7 +160,7 @@ void append_use_metrics(const std::vector<ShareStatus>& shares, const Counters& 
 
 }  // namespace
 
-std::string Exporter::scrape() {
+std::string Exporter::scrape(const Labeller& labeller) {
   Survey survey = surveyor_.take();
   // A folder can be listed twice if it is replaced meanwhile, and Prometheus rejects a repeated series.
   const auto is_same = [](const ShareStatus& one, const ShareStatus& other) {
@@ -166,8 +171,8 @@ std::string Exporter::scrape() {
 
   std::string page;
   append_gpu_metrics(survey.gpus, page);
-  append_share_metrics(survey.shares, page);
-  append_use_metrics(survey.shares, counters_, page);
+  append_share_metrics(survey.shares, labeller, page);
+  append_use_metrics(survey.shares, counters_, labeller, page);
   return page;
 }
 

@@ -97,10 +97,12 @@ ShareStatus read_share(const ShareName& name, const std::string& folder, const s
 // does not put a process under its limits.
 void keep_outsiders(GpuStatus& gpu, const std::vector<ShareStatus>& shares, const std::set<int>& members) {
   std::map<int, Bytes> unlisted;
+  int unseen = 0;  // Processes of other PID namespaces all have the PID 0.
   for (const ShareStatus& share : shares) {
     for (const Use& use : share.gpus) {
       if (use.index != gpu.index) continue;
-      for (const Process& process : use.processes) unlisted[process.pid] = process.held.value_or(0);
+      for (const Process& process : use.processes)
+        unlisted[process.pid != 0 ? process.pid : --unseen] = process.held.value_or(0);
     }
   }
   for (const Process& listed : gpu.outsiders) unlisted.erase(listed.pid);

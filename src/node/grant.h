@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/bytes.h"
 #include "share/limits.h"
 
 namespace aliquot::node {
@@ -33,6 +34,7 @@ struct Grant {
   std::vector<Portion> portions;  // one for each GPU
   Priority priority = Priority::kNormal;
   Owner owner;
+  std::vector<std::string> slots{};  // the kubelet's names for them, in slots mode
 
   bool operator==(const Grant&) const = default;
 };

@@ -1,7 +1,7 @@
 #pragma once
 
-// This machine as the node plugin uses it. Any thread may call. A failure is a std::exception whose message is
-// fit for a pod's events.
+// This machine as the node plugin uses it. Any thread may call. A failure is a std::exception whose message
+// is fit for a pod's events.
 
 #include <filesystem>
 #include <memory>
@@ -30,16 +30,24 @@ struct Gpu {
   bool operator==(const Gpu&) const = default;
 };
 
+// What prepare() returns for that share.
+std::string cdi_device_of(const std::string& share);
+
 class Node {
  public:
   // Puts Aliquot on the host, starts NVML, and mends what a crash, a reboot or an upgrade has left.
+  // It sets variables and may fork, so a process makes one Node, before it starts any thread.
   explicit Node(const Options& options);
   ~Node();
 
   // All that may be offered. A GPU that fails stays in the list. It is cheap to ask every second.
   std::vector<Gpu> gpus();
 
-  // Makes the share and its CDI file, unless they are there, and returns the CDI device's full name.
+  // Throws once the driver's files have been replaced. Only a new process can load the new ones.
+  void check_driver() const;
+
+  // Makes the share and its CDI file, unless they are there, and returns the CDI device's full name. A share
+  // of that name with other terms is removed first.
   std::string prepare(const Grant& grant);
   // Does nothing if there is no such share. Throws while it has processes.
   void unprepare(const std::string& share);

@@ -58,7 +58,7 @@ TEST(DriverLibraries, AreThoseOfTheDriversVersionThatCudaLoads) {
 }
 
 TEST(Specification, BringsARealDriversNodesAndProgramsAndOneWritableFile) {
-  const DriverFiles driver{{}, {"/opt/bin/nvidia-smi"}, {"/dev/nvidiactl", "/dev/nvidia3"}, false};
+  const DriverFiles driver{{}, {"/opt/bin/nvidia-smi"}, {{"/dev/nvidiactl"}, {"/dev/nvidia3"}}, false};
   const Specification specification =
       specify("claim", {"/state", {7, "box"}, {}, "/aliquot", "/lib", driver});
   std::vector<std::string> writable;
