@@ -2,6 +2,7 @@
 
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(grpc REQUIRED IMPORTED_TARGET grpc++ protobuf)
+pkg_check_modules(curl REQUIRED IMPORTED_TARGET libcurl)
 find_program(PROTOC protoc REQUIRED)
 find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
 
@@ -31,13 +32,19 @@ set_target_properties(aliquot_kube_wire PROPERTIES EXPORT_COMPILE_COMMANDS OFF) 
 # The plugin waits for others nearly all the time, and these headers take long to optimise.
 add_compile_options($<$<NOT:$<STREQUAL:${ALIQUOT_OPTIMISATION},0>>:-Og>)
 
+add_compile_definitions(ALIQUOT_VERSION="${PROJECT_VERSION}")
+
+# api/ talks to the API server and knows nothing of gRPC. The rest talks to the kubelet and reads no JSON.
+file(GLOB sources CONFIGURE_DEPENDS api/*.cc)
+add_library(aliquot_kube_api STATIC ${sources})
+target_link_libraries(aliquot_kube_api PUBLIC aliquot_node PRIVATE PkgConfig::curl)
+
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/main.cc)
 add_library(aliquot_kube STATIC ${sources})
-target_link_libraries(aliquot_kube PUBLIC $<TARGET_NAME_IF_EXISTS:aliquot_node> aliquot_monitor aliquot_kube_wire)
+target_link_libraries(aliquot_kube PUBLIC aliquot_kube_api aliquot_kube_wire)
 
 add_executable(aliquot-node main.cc)
-target_compile_definitions(aliquot-node PRIVATE ALIQUOT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(aliquot-node PRIVATE aliquot_kube)
 target_link_options(aliquot-node PRIVATE LINKER:--gc-sections,--as-needed)
 set_target_properties(aliquot-node PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${ALIQUOT_BIN_DIR})

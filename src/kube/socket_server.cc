@@ -31,7 +31,7 @@ SocketServer::SocketServer(std::filesystem::path socket, grpc::Service& service)
 SocketServer::~SocketServer() { stop(); }
 
 bool SocketServer::keep_serving() {
-  if (server_ && inode_ != 0 && inode_at(path_) == inode_) return false;
+  if (is_reachable()) return false;
   // First, because a server that ends removes whatever socket is at its path.
   stop();
   std::error_code error;
@@ -47,6 +47,8 @@ bool SocketServer::keep_serving() {
   inode_ = inode_at(path_);
   return true;
 }
+
+bool SocketServer::is_reachable() const { return server_ && inode_ != 0 && inode_at(path_) == inode_; }
 
 void SocketServer::stop() {
   if (server_) server_->Shutdown(std::chrono::system_clock::now());

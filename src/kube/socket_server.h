@@ -17,9 +17,11 @@ class SocketServer {
   SocketServer(std::filesystem::path socket, grpc::Service& service);
   ~SocketServer();
 
-  // Makes the socket and its folder, in place of any stale socket, unless the path still leads to this server.
-  // True if it did, after which the kubelet has to learn of it anew. Throws if it cannot.
+  // Makes the socket and its folder, in place of any stale socket, unless the path still leads to this
+  // server. True if it did, after which the kubelet has to learn of it anew. Throws if it cannot.
   bool keep_serving();
+
+  bool is_reachable() const;
 
   // Removes the socket, cancels the calls and waits for them, so a streaming call must watch IsCancelled().
   void stop();

@@ -1,0 +1,122 @@
+#include "kube/api/claims.h"
+
+#include "kube/api/json.h"
+#include "kube/api/log.h"
+#include "kube/api/names.h"
+
+namespace aliquot::kube {
+namespace {
+
+std::string share_of_claim(const ClaimName& claim) {
+  check_name("the claim's UID", claim.uid);
+  return std::string(kClaimSharePrefix) + claim.uid;
+}
+
+}  // namespace
+
+// While it exists, no other thread reads that claim in order to make or remove its share.
+class Claims::Turn {
+ public:
+  Turn(Claims& claims, std::string uid) : claims_(claims), uid_(std::move(uid)) {
+    std::unique_lock lock(claims_.mutex_);
+    claims_.turn_ended_.wait(lock, [&] { return claims_.busy_.insert(uid_).second; });
+  }
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+  ~Turn() {
+    const std::lock_guard lock(claims_.mutex_);
+    claims_.busy_.erase(uid_);
+    claims_.turn_ended_.notify_all();
+  }
+
+ private:
+  Claims& claims_;
+  std::string uid_;
+};
+
+PreparedClaim Claims::prepare(const ClaimName& claim, Duration patience) {
+  const Turn turn(*this, claim.uid);
+  const std::optional<node::Grant> earlier = grant_of(claim);
+  // Even a prepared claim is read, since it may have been allocated anew while the kubelet was away.
+  Json object;
+  try {
+    object = read(claim, earlier ? std::min<Duration>(patience, 1s) : patience);
+  } catch (const ApiError&) {
+    if (!earlier) throw;
+    return prepare_again(*earlier);
+  }
+  if (object.is_null()) refuse("the claim does not exist any more");
+
+  const auto [grant, devices] = allocation_of(object, claim.uid, node_name_);
+  PreparedClaim prepared{node_.prepare(grant), devices};
+  if (!earlier) note("prepared the claim {}/{} as the share {}", claim.name_space, claim.name, grant.share);
+  return prepared;
+}
+
+void Claims::unprepare(const ClaimName& claim) {
+  const Turn turn(*this, claim.uid);
+  const bool was_prepared = grant_of(claim).has_value();
+  node_.unprepare(share_of_claim(claim));
+  if (was_prepared) note("unprepared the claim {}/{}", claim.name_space, claim.name);
+}
+
+void Claims::review() {
+  std::string problem;
+  for (const node::Grant& grant : node_.prepared()) {
+    if (!grant.share.starts_with(kClaimSharePrefix)) continue;
+    try {
+      review(grant);
+    } catch (const std::exception& error) {
+      const auto* refusal = dynamic_cast<const ApiError*>(&error);
+      // The rest would fare no better, and take as long.
+      if (refusal != nullptr && (refusal->status == 0 || refusal->status == 429)) throw;
+      if (problem.empty()) problem = fmt::format("the share {} stays: {}", grant.share, error.what());
+    }
+  }
+  if (!problem.empty()) refuse("{}", problem);
+}
+
+Json Claims::read(const ClaimName& claim, Duration patience) {
+  check_name("the namespace", claim.name_space);
+  check_name("the claim's name", claim.name);
+  return api_.find(fmt::format("{}/namespaces/{}/resourceclaims", kResourceApi, claim.name_space), claim.name,
+                   patience);
+}
+
+std::optional<node::Grant> Claims::grant_of(const ClaimName& claim) {
+  const std::string share = share_of_claim(claim);
+  for (node::Grant& grant : node_.prepared()) {
+    if (grant.share == share) return std::move(grant);
+  }
+  return std::nullopt;
+}
+
+// The requests' names are not on record. Without them the kubelet takes a device to serve every request.
+PreparedClaim Claims::prepare_again(const node::Grant& grant) {
+  PreparedClaim prepared{node_.prepare(grant), {}};
+  for (const node::Portion& portion : grant.portions) {
+    const std::string device = device_name(portion.gpu);
+    prepared.devices.push_back({"", pool_name(node_name_, device), device, ""});
+  }
+  return prepared;
+}
+
+void Claims::review(const node::Grant& grant) {
+  const ClaimName claim{grant.owner.name_space, grant.owner.claim,
+                        grant.share.substr(kClaimSharePrefix.size())};
+  // The first look takes no turn, so that a slow API server cannot hold up the kubelet's calls.
+  const Json seen = read(claim);
+  if (is_allocated_on(seen, claim.uid, node_name_) && owner_of(seen) == grant.owner) return;
+
+  const Turn turn(*this, claim.uid);
+  if (!grant_of(claim)) return;
+  if (const Json object = read(claim); is_allocated_on(object, claim.uid, node_name_)) {
+    node_.relabel(grant.share, owner_of(object));
+  } else {
+    node_.unprepare(grant.share);
+    note("removed the share {}, since the claim {}/{} has gone from this node", grant.share, claim.name_space,
+         claim.name);
+  }
+}
+
+}  // namespace aliquot::kube
