@@ -89,10 +89,10 @@ struct Duties {
   std::atomic<Time> kept_up_at = Clock::now();
   const auto liveness = [&] {
     if (Clock::now() > kept_up_at.load() + 2min) refuse("the plugin is stuck");
+    node.check_driver();
     return "ok\n";
   };
   const auto readiness = [&] {
-    node.check_driver();
     for (const std::string& problem : {upkeep.text(), duties.problem()}) {
       if (!problem.empty()) refuse("{}", problem);
     }

@@ -102,6 +102,7 @@ PreparedClaim Claims::prepare_again(const node::Grant& grant) {
 }
 
 void Claims::review(const node::Grant& grant) {
+  if (grant.owner.claim.empty()) refuse("the name of its claim is not on record");
   const ClaimName claim{grant.owner.name_space, grant.owner.claim,
                         grant.share.substr(kClaimSharePrefix.size())};
   // The first look takes no turn, so that a slow API server cannot hold up the kubelet's calls.
