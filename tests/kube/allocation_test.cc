@@ -66,15 +66,17 @@ class ClaimOnNode : public testing::Test {
 
 TEST_F(ClaimOnNode, ItsComputeIsItsGuaranteeAndItsCeiling) {
   add_result("gpu", "gpu-a", "10Gi", "30")["shareID"] = "s1";
-  EXPECT_EQ(read().grant,
-            (node::Grant{"claim-u1", {{"GPU-a", 10 * kGi, 30, 30}}, Priority::kNormal, {"team", "", "train"}}));
+  EXPECT_EQ(
+      read().grant,
+      (node::Grant{"claim-u1", {{"GPU-a", 10 * kGi, 30, 30}}, Priority::kNormal, {"team", "", "train"}}));
   EXPECT_THAT(read().devices, ElementsAre(AllocatedDevice{"gpu", "here/gpu-a", "gpu-a", "s1"}));
 }
 
 TEST_F(ClaimOnNode, WithoutComputeItHasNeither) {
   add_result("one", "gpu-a", "1Gi", "0");
   add_result("two", "gpu-b", "1Gi", "0")["consumedCapacity"].erase("compute");
-  EXPECT_THAT(read().grant.portions, ElementsAre(Portion{"GPU-a", kGi, {}, {}}, Portion{"GPU-b", kGi, {}, {}}));
+  EXPECT_THAT(read().grant.portions,
+              ElementsAre(Portion{"GPU-a", kGi, {}, {}}, Portion{"GPU-b", kGi, {}, {}}));
 }
 
 TEST_F(ClaimOnNode, RequestsOnOneGpuAddUp) {
@@ -219,7 +221,8 @@ TEST(KubernetesQuantity, EverySpellingIsReadExactlyAndRoundedUp) {
                                                         {"2000000u", 2},
                                                         {"1n", 1}};
   for (const auto& [text, amount] : cases) EXPECT_EQ(parse_quantity(text), amount) << text;
-  for (const char* text : {"", "Gi", ".", "-1", "1K", "1gi", "1GiB", "1 ", "1.2.3", "1e", "1e+", "1e+-1", "8Ei", "1e99"})
+  for (const char* text :
+       {"", "Gi", ".", "-1", "1K", "1gi", "1GiB", "1 ", "1.2.3", "1e", "1e+", "1e+-1", "8Ei", "1e99"})
     EXPECT_THROW(parse_quantity(text), std::runtime_error) << text;
 }
 

@@ -2,6 +2,9 @@ import contextlib
 
 import pytest
 from cluster import Cluster, why_no_cluster
+from cluster_network import why_no_network
+from dra_api import StandInApi
+from dra_plugin import Plugin
 
 
 # Before xdist reads the groups.
@@ -26,3 +29,26 @@ def cluster(control_plane):
     """The run's one cluster, with the chart installed and no nodes."""
     yield control_plane
     control_plane.clear()
+
+
+@pytest.fixture
+def plugin(build_dir, cluster):
+    """The plugin of the cluster's node "here", in DRA mode, not yet started."""
+    cluster.add_node("here")
+    with contextlib.closing(Plugin(build_dir, cluster)) as made:
+        yield made
+
+
+@pytest.fixture
+def api(tmp_path):
+    if reason := why_no_network():
+        pytest.skip(f"no network namespace: {reason}")
+    with contextlib.closing(StandInApi(tmp_path)) as started:
+        yield started
+
+
+@pytest.fixture
+def lone_plugin(build_dir, api):
+    """The same with the stand-in for the API server."""
+    with contextlib.closing(Plugin(build_dir, api)) as made:
+        yield made

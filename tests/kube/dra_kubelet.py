@@ -1,0 +1,108 @@
+"""Stands in for the kubelet. It knows Kubernetes' field numbers by itself, and not from the plugin's protos."""
+
+import collections
+import os
+
+import grpc
+
+DRA = "k8s.io.kubelet.pkg.apis.dra.v1.DRAPlugin"
+REGISTRATION = "pluginregistration.Registration"
+
+
+def encode(*fields):
+    """Each is a number, and text or a message."""
+    message = bytearray()
+    for number, value in fields:
+        value = value.encode() if isinstance(value, str) else value
+        message.append(number << 3 | 2)
+        size = len(value)
+        while size >= 128:
+            message.append(size % 128 + 128)
+            size //= 128
+        message += bytes([size]) + value
+    return bytes(message)
+
+
+def decode(message):
+    """Each number's values, which must be text or messages."""
+    fields, place = collections.defaultdict(list), 0
+    while place < len(message):
+        number, kind = divmod(message[place], 8)
+        assert kind == 2
+        size = shift = 0
+        while True:
+            place += 1
+            size |= message[place] % 128 << shift
+            shift += 7
+            if message[place] < 128:
+                break
+        fields[number].append(message[place + 1 : place + 1 + size])
+        place += 1 + size
+    return fields
+
+
+def texts(values):
+    return [value.decode() for value in values]
+
+
+def text(values):
+    return "".join(texts(values))
+
+
+def device_of(message):
+    fields = decode(message)
+    names = {"requests": texts(fields[1]), "pool": text(fields[2]), "device": text(fields[3])}
+    return {**names, "cdi": texts(fields[4]), "share_id": text(fields[5])}
+
+
+Answer = collections.namedtuple("Answer", "devices error")
+
+
+class Kubelet:
+    def __init__(self, folder):
+        self.registry = folder / "plugins_registry"
+        self.endpoint = None
+        self._channels = {}
+
+    def close(self):
+        while self._channels:
+            self._channels.popitem()[1].close()
+
+    def sockets(self):
+        return sorted(self.registry.glob("*.sock"))
+
+    def register(self, refusal=None):
+        """Returns the plugin's type, name and versions."""
+        self.close()
+        [socket] = self.sockets()
+        info = decode(self._call(socket, f"/{REGISTRATION}/GetInfo", b""))
+        self.endpoint = text(info[3])
+        status = encode((2, refusal)) if refusal else bytes([1 << 3, True])
+        self._call(socket, f"/{REGISTRATION}/NotifyRegistrationStatus", status)
+        return text(info[1]), text(info[2]), texts(info[4])
+
+    def prepare(self, *claims, timeout=45):
+        """An Answer for each claim."""
+        answers = self._ask("NodePrepareResources", claims, timeout)
+        return [Answer([device_of(each) for each in fields[1]], text(fields[2])) for fields in answers]
+
+    def unprepare(self, *claims, timeout=45):
+        """An error for each claim, which is empty on success."""
+        return [text(fields[1]) for fields in self._ask("NodeUnprepareResources", claims, timeout)]
+
+    def _ask(self, method, claims, timeout):
+        names = [claim["metadata"] for claim in claims]
+        request = encode(
+            *((1, encode((1, it["namespace"]), (2, it["uid"]), (3, it["name"]))) for it in names)
+        )
+        entries = map(decode, decode(self._call(self.endpoint, f"/{DRA}/{method}", request, timeout))[1])
+        by_uid = {text(entry[1]): decode(b"".join(entry[2])) for entry in entries}
+        return [by_uid[name["uid"]] for name in names]
+
+    def _call(self, socket, method, request, timeout=45):
+        path = os.fspath(socket)
+        if path not in self._channels:
+            options = [("grpc.use_local_subchannel_pool", 1), ("grpc.initial_reconnect_backoff_ms", 100)]
+            options += [("grpc.enable_http_proxy", 0), ("grpc.default_authority", "localhost")]
+            self._channels[path] = grpc.insecure_channel(f"unix:{path}", options)
+        return self._channels[path].unary_unary(method)(request, timeout=timeout, wait_for_ready=True)

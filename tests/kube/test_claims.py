@@ -1,0 +1,156 @@
+"""Claims that the real scheduler has placed become shares, and shares go when their claims have."""
+
+import threading
+
+from cluster_api import until
+from dra_api import Reply
+from dra_plugin import add_claim, add_pod, placed, request, results_of, share_of
+from support import GIB, MIB
+from support.namespaces import container, image_of_this_machine, require_namespaces
+from support.simulator import CONTEXT_BYTES, UUIDS
+from support.worker import Worker
+
+
+def limits_of(plugin, claim):
+    page, names = plugin.metrics(), ["memory_limit_bytes", "compute_guarantee_ratio", "compute_limit_ratio"]
+    wanted = {"claim": claim["metadata"]["name"], "namespace": "default"}
+    return [page.values(f"share_{name}", **wanted) for name in names]
+
+
+def pods_of(plugin):
+    return [labels["pod"] for labels, _ in plugin.metrics().select("share_paused")]
+
+
+def start_container(jobs, plugin, image):
+    require_namespaces()
+    [file] = plugin.cdi_files()
+    return Worker(jobs, container(image, file.read_text(), volumes=[image_of_this_machine(image)]))
+
+
+def wait_for_reviews(api, name):
+    """Until that claim has been looked at in a whole round."""
+    before = len(api.seen("GET", f"/{name}"))
+    until(lambda: len(api.seen("GET", f"/{name}")) > before + 3)
+
+
+def test_a_container_has_what_its_claim_asked_for(cluster, plugin, jobs, tmp_path):
+    plugin.start().wait_until_ready()
+    add_claim(cluster, "train", request(memory="10Gi", compute="30"), ceiling="80%", priority="low")
+    claim = placed(cluster, "train")
+    [result], [device] = results_of(claim), plugin.prepare(claim)
+    assert [device[key] for key in ["requests", "pool", "device", "share_id"]] == [
+        ["gpu"],
+        *(result[key] for key in ["pool", "device", "shareID"]),
+    ]
+    assert [name.split("=")[1] for name in device["cdi"]] == [share_of(claim)]
+    assert limits_of(plugin, claim) == [[10 * GIB], [0.3], [0.8]]
+    assert plugin.metrics().value("share_priority", priority="low") == 1
+
+    worker = start_container(jobs, plugin, tmp_path / "image")
+    assert worker.room() == 10 * GIB - CONTEXT_BYTES
+    assert plugin.prepare(claim) == [device]
+    assert "process" in plugin.kubelet.unprepare(claim)[0]
+    worker.exit()
+    assert plugin.kubelet.unprepare(claim) == plugin.kubelet.unprepare(claim) == [""]
+    assert plugin.shares() == plugin.cdi_files() == []
+
+
+def test_a_claim_that_does_not_fit_waits_until_another_ends(cluster, plugin):
+    plugin.start().wait_until_ready()
+    for name in ["one", "two"]:
+        add_claim(cluster, name, request(memory="50Gi", compute="60"))
+    claims = [placed(cluster, name) for name in ["one", "two"]]
+    assert sorted(plugin.prepare(claim)[0]["device"] for claim in claims) == [uuid.lower() for uuid in UUIDS]
+
+    add_claim(cluster, "big", request(memory="30Gi"))
+    add_claim(cluster, "busy", request(memory="1Gi", compute="41"))
+    for name in ["big", "busy"]:
+        conditions = until(lambda name=name: cluster.get("Pod", name)["status"].get("conditions"))
+        assert [each["reason"] for each in conditions] == ["Unschedulable"]
+    assert plugin.kubelet.unprepare(claims[0]) == [""]
+    cluster.delete("Pod", "one")
+    for name in ["big", "busy"]:
+        assert plugin.prepare(placed(cluster, name))[0]["device"] == results_of(claims[0])[0]["device"]
+
+
+def test_a_claim_of_several_requests_is_one_share_and_a_bad_claim_fails_alone(cluster, plugin):
+    plugin.start().wait_until_ready()
+    requests = [request("a", 0, memory="1Gi", compute="10"), request("b", 0, memory="1G", compute="14500m")]
+    add_claim(cluster, "wide", *requests, request("c", 1, memory="3Gi"))
+    add_claim(cluster, "typo", request(memory="1Gi"), celing=50)
+    claims = [placed(cluster, name) for name in ["typo", "wide"]]
+    typo, wide = plugin.kubelet.prepare(*claims)
+    assert 'default/typo: in the claim\'s parameters: "celing" is unknown' in typo.error
+    assert (wide.error, [device["requests"] for device in wide.devices]) == ("", [["a"], ["b"], ["c"]])
+    assert limits_of(plugin, claims[1]) == [[GIB + 954 * MIB, 3 * GIB], [0.25], [0.25]]
+    assert plugin.shares() == [share_of(claims[1])]
+
+
+def test_a_share_follows_its_claims_pods_and_is_collected_after_the_last(cluster, plugin):
+    plugin.start().wait_until_ready()
+    for name in ["first", "deleted"]:
+        add_claim(cluster, name, request(memory="1Gi"))
+        plugin.prepare(placed(cluster, name))
+    cluster.delete("Pod", "deleted")
+    cluster.delete("ResourceClaim", "deleted")
+    add_pod(cluster, "second", "first")
+    until(lambda: pods_of(plugin) == ["first,second"])
+    cluster.delete("Pod", "first")
+    until(lambda: pods_of(plugin) == ["second"])
+    cluster.delete("Pod", "second")
+    until(lambda: plugin.shares() == plugin.cdi_files() == [])
+
+
+def test_a_share_is_collected_only_when_the_server_says_that_its_claim_is_gone(api, lone_plugin):
+    lone_plugin.start(every=0.02).prepare(api.add_claim("one"))
+    for reply in [Reply(403), Reply(404, b"404 page not found"), Reply(404, {"details": {}}), Reply(200, {})]:
+        api.answer_with("GET", "/one", *[reply] * 1000)
+        wait_for_reviews(api, "one")
+        assert len(lone_plugin.shares()) == 1
+    api.answer_with("GET", "/one")
+    api.add_claim("one")  # with another UID
+    until(lambda: lone_plugin.shares() == [])
+
+
+def test_a_share_is_not_collected_while_it_has_processes(api, lone_plugin, jobs, tmp_path):
+    lone_plugin.start(every=0.02).prepare(api.add_claim("one"))
+    worker = start_container(jobs, lone_plugin, tmp_path / "image")
+    del api.claims["one"]
+    lone_plugin.wait_for_log("stays: .*process")
+    assert len(lone_plugin.cdi_files()) == 1 and worker.room() == GIB - CONTEXT_BYTES
+    worker.exit()
+    until(lambda: lone_plugin.shares() == lone_plugin.cdi_files() == [])
+
+
+def test_a_stale_answer_does_not_take_the_share_of_a_claim_that_was_prepared_meanwhile(api, lone_plugin):
+    claim = api.add_claim("one")
+    lone_plugin.start(every=0.02).prepare(claim)
+    is_held, may_go = threading.Event(), threading.Event()
+
+    def answer_late_that_it_is_not_allocated(request):
+        if request.path.endswith("/one") and not is_held.is_set():
+            is_held.set()
+            may_go.wait()
+            return Reply(200, {"metadata": claim["metadata"]})
+
+    api.interfere = answer_late_that_it_is_not_allocated
+    is_held.wait()
+    results_of(claim)[0]["consumedCapacity"]["memory"] = "2Gi"
+    lone_plugin.prepare(claim)
+    may_go.set()
+    wait_for_reviews(api, "one")
+    assert limits_of(lone_plugin, claim)[0] == [2 * GIB]
+
+
+def test_claims_that_cannot_be_honoured_each_get_their_own_cause(api, lone_plugin):
+    lone_plugin.start().prepare(api.add_claim("most", memory="70Gi"))
+    replaced, gone = api.add_claim("replaced"), api.add_claim("gone")
+    api.add_claim("replaced")
+    del api.claims["gone"]
+    odd = {"metadata": {**gone["metadata"], "uid": "../most"}}
+    answers = lone_plugin.kubelet.prepare(replaced, gone, odd, api.add_claim("over", memory="20Gi"))
+    for answer, cause in zip(
+        answers, ["replaced: its UID", "does not exist", "not valid", "memory"], strict=True
+    ):
+        assert cause in answer.error and answer.devices == []
+    assert lone_plugin.shares() == [share_of(api.claims["most"])]

@@ -1,0 +1,104 @@
+"""The plugin, the kubelet and the API server may each go away at any moment."""
+
+import itertools
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import grpc
+import pytest
+from cluster_api import until
+from dra_plugin import DRIVER, add_claim, placed, request, share_of
+
+
+def test_the_kubelet_can_register_the_plugin_again_whatever_it_has_removed(api, lone_plugin):
+    kubelet = lone_plugin.start(register=False).kubelet
+    lone_plugin.wait_until_unready("the kubelet has not registered")
+    kubelet.register(refusal="too old")
+    lone_plugin.wait_until_unready("the kubelet has refused the plugin: too old")
+    assert kubelet.register() == ("DRAPlugin", DRIVER, ["v1.DRAPlugin"])
+
+    for number, folder in enumerate([kubelet.registry, Path(kubelet.endpoint).parent]):
+        lone_plugin.wait_until_ready()
+        shutil.move(folder, lone_plugin.folder / f"removed{number}")
+        lone_plugin.wait_until_unready("the kubelet has not registered")
+        assert lone_plugin.fetch("/healthz")[0] == 200
+        until(kubelet.sockets)
+        kubelet.register()
+        lone_plugin.prepare(api.add_claim(f"claim{number}"))
+
+
+def test_slices_that_a_starting_kubelet_deletes_come_back_at_once(api, lone_plugin):
+    lone_plugin.start(every=1000, register=False)
+    until(lambda: len(api.slices) == 2)
+    api.slices.clear()
+    lone_plugin.kubelet.register()
+    until(lambda: len(api.slices) == 2)
+
+
+@pytest.mark.parametrize("call", ["prepare", "unprepare"])
+def test_a_call_can_be_repeated_after_a_kill_at_any_step(api, lone_plugin, tmp_path, call):
+    library, trigger = tmp_path / "kill_at.so", tmp_path / "trigger"
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-o", library, Path(__file__).with_name("kill_at.c")], check=True
+    )
+    plugin, claim, bystander = lone_plugin, api.add_claim("one"), api.add_claim("bystander")
+
+    def start(step):
+        plugin.kill()
+        plugin.start(every=1000, env={"LD_PRELOAD": library, "KILL_TRIGGER": trigger, "KILL_AT": step})
+
+    def outcome():
+        return plugin.files(), plugin.policy(claim), [file.read_text() for file in plugin.cdi_files()]
+
+    start(1)
+    plugin.prepare(bystander)
+    before = plugin.files()
+    devices, prepared = plugin.prepare(claim), outcome()
+    for step in itertools.count(1):
+        if call == "prepare":
+            assert plugin.kubelet.unprepare(claim) == [""]
+        trigger.touch()
+        try:
+            getattr(plugin.kubelet, call)(claim)
+            break
+        except grpc.RpcError:
+            assert plugin.process.wait() == -signal.SIGKILL
+        trigger.unlink()
+        start(step + 1)
+        if call == "unprepare":
+            assert plugin.kubelet.unprepare(claim) == [""]
+            assert plugin.files() == before, step
+        assert (plugin.prepare(claim), outcome()) == (devices, prepared), step
+    assert step > 4
+
+
+def test_shares_outlast_the_api_server_and_no_slice_outlasts_the_feature_gate(cluster, plugin):
+    plugin.start().wait_until_ready()
+    for name in ["early", "late"]:
+        add_claim(cluster, name, request(memory="1Gi", compute="10"))
+    early, late = placed(cluster, "early"), placed(cluster, "late")
+    [device] = plugin.prepare(early)
+
+    try:
+        cluster.stop_api_server()
+        plugin.kill()
+        again, refused = plugin.start().kubelet.prepare(early, late, timeout=2)
+        assert again.devices == [{**device, "requests": [], "share_id": ""}]
+        assert "cannot reach the API server" in refused.error
+        assert (plugin.fetch("/healthz")[0], plugin.fetch("/readyz")[0]) == (200, 500)
+
+        cluster.start_api_server(consumable_capacity=False)
+        plugin.wait_until_unready("turn on the feature gate DRAConsumableCapacity")
+        assert "--mode slots" in plugin.log and "published" not in plugin.log
+        assert cluster.list("ResourceSlice") == []
+        [event] = [each for each in cluster.list("Event") if each["involvedObject"]["kind"] == "Node"]
+        assert (event["type"], event["reason"]) == ("Warning", "GPUSharingUnavailable")
+    finally:
+        cluster.restart_api_server()
+
+    plugin.wait_until_ready()
+    assert len(cluster.list("ResourceSlice")) == 2
+    assert plugin.shares() == [share_of(early)]
+    plugin.prepare(late)
