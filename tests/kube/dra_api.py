@@ -26,11 +26,10 @@ MAPPED = "::ffff:127.0.0.1"
 
 
 def make_certificate(stem, names=f"IP:127.0.0.1,IP:{MAPPED}"):
-    words = (
-        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=test".split()
-    )
-    words += ["-addext", f"subjectAltName={names}", "-keyout", f"{stem}.key", "-out", f"{stem}.crt"]
-    subprocess.run(words, capture_output=True, check=True)
+    words = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=test"
+    files = ["-keyout", f"{stem}.key", "-out", f"{stem}.crt"]
+    words += f" -addext subjectAltName={names}"
+    subprocess.run([*words.split(), *files], capture_output=True, check=True)
     return f"{stem}.crt", f"{stem}.key"
 
 

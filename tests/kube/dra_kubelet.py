@@ -1,4 +1,4 @@
-"""Stands in for the kubelet. It knows Kubernetes' field numbers by itself, and not from the plugin's protos."""
+"""Stands in for the kubelet. It knows Kubernetes' field numbers itself, not from the plugin's protos."""
 
 import collections
 import os

@@ -24,7 +24,8 @@ def pods_of(plugin):
 def start_container(jobs, plugin, image):
     require_namespaces()
     [file] = plugin.cdi_files()
-    return Worker(jobs, container(image, file.read_text(), volumes=[image_of_this_machine(image)]))
+    volumes = [image_of_this_machine(image)]
+    return Worker(jobs, container(image, file.read_text(), volumes=volumes, own_pids=False))
 
 
 def wait_for_reviews(api, name):
@@ -150,7 +151,7 @@ def test_claims_that_cannot_be_honoured_each_get_their_own_cause(api, lone_plugi
     odd = {"metadata": {**gone["metadata"], "uid": "../most"}}
     answers = lone_plugin.kubelet.prepare(replaced, gone, odd, api.add_claim("over", memory="20Gi"))
     for answer, cause in zip(
-        answers, ["replaced: its UID", "does not exist", "not valid", "memory"], strict=True
+        answers, ["replaced: its UID", "does not exist", "not valid", "does not fit"], strict=True
     ):
         assert cause in answer.error and answer.devices == []
     assert lone_plugin.shares() == [share_of(api.claims["most"])]
