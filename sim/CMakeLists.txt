@@ -43,7 +43,7 @@ endforeach()
 sim_objects(sim_cuda_older ${core} ${api})
 sim_objects(sim_cuda_recent ${recent})
 sim_objects(sim_nvml_older nvml/devices.cc nvml/settings.cc nvml/system.cc nvml/usage.cc)
-sim_objects(sim_nvml_recent nvml/recent.cc)
+sim_objects(sim_nvml_recent nvml/events.cc nvml/recent.cc)
 
 add_custom_target(simulator)
 
