@@ -12,8 +12,10 @@
 #include "kube/api/log.h"
 #include "kube/api/names.h"
 #include "kube/dra.h"
+#include "kube/slots.h"
 #include "monitor/exporter.h"
 #include "monitor/http_server.h"
+#include "node/slots.h"
 
 namespace aliquot::kube {
 namespace {
@@ -133,6 +135,14 @@ struct Duties {
   serve(flags, listener, node, {[&] { dra.keep_up(); }, [&] { return dra.problem(); }});
 }
 
+[[noreturn]] void run_slots(const Flags& flags, const std::optional<monitor::Listener>& listener) {
+  if (flags.slots_per_gpu < 1 || flags.slots_per_gpu > node::kMostSlots)
+    refuse("--slots-per-gpu must be from 1 to {}", node::kMostSlots);
+  node::Node node(flags.node);
+  Slots slots(node, {flags.slots_per_gpu, flags.kubelet_folder, flags.reconcile_every()});
+  serve(flags, listener, node, {[&] { slots.keep_up(); }, [&] { return slots.problem(); }});
+}
+
 int run_plugin(int count, char** words) {
   CLI::App program("Gives Kubernetes' pods exact shares of this node's NVIDIA GPUs.", "aliquot-node");
   program.set_version_flag("--version", "aliquot-node " ALIQUOT_VERSION);
@@ -153,12 +163,12 @@ int run_plugin(int count, char** words) {
   std::optional<monitor::Listener> listener;
   if (flags.listen) listener.emplace(*flags.listen, "--listen");
   const std::filesystem::path registration = Dra::registration_socket(flags.kubelet_folder);
-  end_on_signals(registration);
+  end_on_signals(flags.mode == "dra" ? registration : Slots::socket(flags.kubelet_folder));
   if (flags.mode == "dra") run_dra(flags, listener);
 
   // If the other mode was killed, this makes the kubelet delete its slices.
   unlink(registration.c_str());
-  refuse("slots mode is not built in");
+  run_slots(flags, listener);
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 import errno
 import json
 import shutil
+import subprocess
 import time
 from pathlib import Path
 
@@ -179,3 +180,22 @@ def test_a_share_is_not_removed_under_a_container_that_has_yet_to_use_the_gpu(ho
 def test_a_container_is_in_one_share(host, podman_run):
     ended = run(*podman_run(host.offer("one"), host.offer("2nd.box_b")), input="")
     assert ended.returncode != 0 and "a container can be in one share" in ended.stderr
+
+
+def test_a_file_of_the_node_plugin_holds_a_container_to_its_slot(host, installed, podman_run):
+    program = installed / "bin/aliquot-node"
+    if not program.exists():
+        pytest.skip("the node plugin is not built: ./dev build node")
+    from support.slots import SlotsNode
+
+    with SlotsNode(program, host.folder) as node:
+        subprocess.run(["chown", "-R", "--reference", host.folder, node.kubelet.folder], check=True)
+        owner = host.folder.stat()
+        node.start(user=owner.st_uid, group=owner.st_gid, cwd="/", umask=0o077)
+        worker = host.start(podman_run(node.kubelet.admit(node.kubelet.slots[:1])))
+        assert [worker.call("start"), worker.call("allocate", 15000), worker.call("allocate", 15000)] == [
+            0,
+            0,
+            2,
+        ]
+        worker.stop()

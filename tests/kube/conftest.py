@@ -5,6 +5,7 @@ from cluster import Cluster, why_no_cluster
 from cluster_network import why_no_network
 from dra_api import StandInApi
 from dra_plugin import Plugin
+from support.slots import slots_node
 
 
 # Before xdist reads the groups.
@@ -51,4 +52,11 @@ def api(tmp_path):
 def lone_plugin(build_dir, api):
     """The same with the stand-in for the API server."""
     with contextlib.closing(Plugin(build_dir, api)) as made:
+        yield made
+
+
+@pytest.fixture
+def node(build_dir):
+    """A stand-in kubelet and folders for the plugin in slots mode, which is not yet started."""
+    with slots_node(build_dir) as made:
         yield made

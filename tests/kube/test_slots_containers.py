@@ -1,0 +1,118 @@
+"""Containers of plain namespaces, from the CDI files that the plugin prepares."""
+
+import contextlib
+import itertools
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from container.images import COMPILER, VERSION, make_driver, make_image, update_cache
+from gpu.worker import Worker
+from support.command import run
+from support.namespaces import container, require_namespaces
+from support.slots import BYSTANDERS, Refused, until
+
+OUT_OF_MEMORY = 2
+SLOT_MIB = (80 * 1024 - 615) // 4
+
+
+@pytest.fixture(scope="session")
+def probe(tmp_path_factory):
+    require_namespaces()
+    program, source = (
+        tmp_path_factory.mktemp("probe") / "probe",
+        Path(__file__).parents[1] / "container/probe.c",
+    )
+    subprocess.run(["cc", "-o", program, source, "-ldl", "-pthread"], check=True)
+    return program
+
+
+@pytest.fixture
+def start_container(node, probe, tmp_path):
+    numbers = itertools.count()
+    with contextlib.ExitStack() as stack:
+
+        def start(device):
+            image = make_image(tmp_path / f"image{next(numbers)}", probe)
+            update_cache(image)
+            words = [*container(image, node.cdi_text(device), uid=1234), "/bin/probe"]
+            worker = Worker(words, os.environ, image.with_suffix(".log"))
+            stack.callback(worker.stop)
+            return worker.wait_until_ready()
+
+        yield start
+
+
+def test_an_upgrade_disturbs_no_container_and_the_old_copy_goes_with_the_last_share(
+    node, start_container, build_dir, tmp_path
+):
+    def copies():
+        return len(list(node.host.glob("versions/*")))
+
+    node.start()
+    kubelet, slots = node.kubelet, node.kubelet.slots[:1]
+    kubelet.pods = {"a/job": slots}
+    device = kubelet.admit(slots)
+    running, before = start_container(device), node.cdi_text(device)
+    assert [running.call("start"), running.call("allocate", 12000)] == [0, 0]
+
+    newer = tmp_path / "newer"
+    for part in ["bin", "lib"]:
+        shutil.copytree(build_dir / part, newer / part)
+    with (newer / "lib/aliquot/libcuda.so.1").open("ab") as library:
+        library.write(b"another release")
+    old = node.plugins[-1]
+    node.start(program=newer / "bin/aliquot-node")
+    old.kill()
+    old.wait()
+    node.kill()
+    node.start(program=newer / "bin/aliquot-node")
+    assert node.cdi_text(device) != before and copies() == 2
+
+    assert running.call("look", "libnvidia-ml.so.1") == SLOT_MIB
+    kubelet.pre_start(slots)
+    restarted = start_container(device)
+    assert [restarted.call("start"), restarted.call("allocate", 12000)] == [0, OUT_OF_MEMORY]
+    assert until(lambda: node.scrape().values("share_processes", pod="job")) == [2]
+
+    kubelet.pods = BYSTANDERS
+    restarted.stop()
+    kubelet.wait_for_listings(4)
+    assert running.call("allocate", 1000) == 0 and copies() == 2
+    running.stop()
+    until(lambda: node.remains() == [] and copies() == 1)
+
+
+def test_a_driver_root_with_absolute_links_is_named_by_the_hosts_paths(
+    node, start_container, build_dir, tmp_path
+):
+    root, mount = tmp_path / "root", tmp_path / "mount"
+    real = make_driver(root / "opt/nvidia/current", build_dir / "lib/aliquot/sim", VERSION)
+    (root / "usr/lib64").mkdir(parents=True)
+    for link in real.glob("*.so.1"):
+        (root / "usr/lib64" / link.name).symlink_to(f"/opt/nvidia/current/{link.name}")
+    shutil.copytree(root, mount, symlinks=True)
+    node.start("--driver-root", root, "--driver-mount", mount, simulate=False)
+
+    device = node.kubelet.admit(node.kubelet.slots[4:6])
+    assert str(mount) not in node.cdi_text(device)
+    worker = start_container(device)
+    assert worker.call("look", f"{COMPILER}.1") == 580
+    assert worker.call("look", "libcuda.so.1") == 2 * SLOT_MIB
+    assert [worker.call("start"), worker.call("allocate", SLOT_MIB)] == [0, 0]
+    assert worker.call("allocate", SLOT_MIB) == OUT_OF_MEMORY
+    assert node.scrape().values("share_processes", gpu=1) == [1]
+
+    shutil.rmtree(mount / "opt")
+    assert node.get("/healthz").status == 500
+    with pytest.raises(Refused, match="driver has been removed or replaced"):
+        node.kubelet.admit(node.kubelet.slots[:1])
+
+
+def test_the_hook_runs_on_a_host_with_no_library(node):
+    require_namespaces()
+    node.start()
+    ended = run("chroot", node.host / "current/lib/aliquot", "/cdi-hook", "cdi-hook", "/share", input="{}")
+    assert ended.returncode == 125 and "its input is not a container's state" in ended.stderr
