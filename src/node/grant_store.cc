@@ -68,7 +68,7 @@ void GrantStore::record(const Grant& grant) const {
   // Private, since every container sees the state folder.
   const fs::path folder = folder_of(grant.share);
   if (const std::string text = format_record(grant); text != text_of(folder / "grant"))
-    replace_file(folder / "grant", folder / "grant.new", text, 0600);
+    replace_file(folder / "grant", folder / "grant.new", text, 0600, Durability::kOnDisk);
 }
 
 void GrantStore::open(const std::string& share, const std::string& copy) const {

@@ -7,7 +7,11 @@ namespace aliquot::node {
 SlotKeeper::SlotKeeper(Node& node, unsigned per_gpu, Duration collect_every)
     : node_(node), per_gpu_(per_gpu), collect_every_(collect_every) {}
 
-std::vector<Slot> SlotKeeper::slots() const { return list_slots(per_gpu_, node_.gpus(), node_.prepared()); }
+std::vector<Slot> SlotKeeper::slots() const {
+  // A share that is being made takes room before it names its slots.
+  const std::lock_guard guard(mutex_);
+  return list_slots(per_gpu_, node_.gpus(), node_.prepared());
+}
 
 std::string SlotKeeper::allocate(const SlotNames& slots) {
   const std::string share = grant_of_slots(slots, per_gpu_, node_.gpus()).share;

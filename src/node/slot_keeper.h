@@ -42,7 +42,7 @@ class SlotKeeper {
   const unsigned per_gpu_;
   const Duration collect_every_;
 
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   std::string last_warning_;
   // All by share.
   std::set<std::string> outgoing_;  // an earlier pod's, whose slots have been allocated again

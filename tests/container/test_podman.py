@@ -12,6 +12,7 @@ from images import COMPILER, FOLDERS, LDCONFIG, STEMS, VERSION, toolkit_file
 from support import GIB
 from support.command import output, run
 from support.simulator import CONTEXT_BYTES, UUIDS
+from support.slots import SlotsNode
 
 QUOTA_MIB = 2048
 OUT_OF_MEMORY, NOT_PERMITTED = 2, 800
@@ -186,16 +187,11 @@ def test_a_file_of_the_node_plugin_holds_a_container_to_its_slot(host, installed
     program = installed / "bin/aliquot-node"
     if not program.exists():
         pytest.skip("the node plugin is not built: ./dev build node")
-    from support.slots import SlotsNode
-
     with SlotsNode(program, host.folder) as node:
         subprocess.run(["chown", "-R", "--reference", host.folder, node.kubelet.folder], check=True)
         owner = host.folder.stat()
         node.start(user=owner.st_uid, group=owner.st_gid, cwd="/", umask=0o077)
         worker = host.start(podman_run(node.kubelet.admit(node.kubelet.slots[:1])))
-        assert [worker.call("start"), worker.call("allocate", 15000), worker.call("allocate", 15000)] == [
-            0,
-            0,
-            2,
-        ]
+        assert worker.call("start") == 0
+        assert [worker.call("allocate", 15000) for _ in range(2)] == [0, 2]
         worker.stop()

@@ -259,3 +259,15 @@ def test_a_kill_between_any_two_steps_is_mended(node, tmp_path):
     assert 15 < step < 99
     kubelet.pods = BYSTANDERS
     until(lambda: node.remains() == [])
+
+
+def test_after_a_change_of_mode_a_share_of_slots_goes_when_its_processes_have_ended(node, lone_plugin):
+    node.start()
+    _, running = (node.share_folder(node.kubelet.admit([slot])) for slot in node.kubelet.slots[:2])
+    node.kill()
+    lone_plugin.host, lone_plugin.cdi = node.host, node.cdi
+    with process_in(running):
+        lone_plugin.start()
+        until(lambda: len(node.remains()) == 2)
+        assert running.exists()
+    until(lambda: node.remains() == [])

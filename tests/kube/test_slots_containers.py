@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 import os
 import shutil
 import subprocess
@@ -11,11 +12,17 @@ import pytest
 from container.images import COMPILER, VERSION, make_driver, make_image, update_cache
 from gpu.worker import Worker
 from support.command import run
-from support.namespaces import container, require_namespaces
+from support.namespaces import UNSHARE, container, require_namespaces
 from support.slots import BYSTANDERS, Refused, until
 
 OUT_OF_MEMORY = 2
 SLOT_MIB = (80 * 1024 - 615) // 4
+
+# It does nothing outside the driver's root.
+MODPROBE = """
+#include <fcntl.h>
+int main(void) { return open("/is-the-drivers-root", O_RDONLY) < 0 || creat("/dev/nvidia-uvm", 0666) < 0; }
+"""
 
 
 @pytest.fixture(scope="session")
@@ -94,7 +101,9 @@ def test_a_driver_root_with_absolute_links_is_named_by_the_hosts_paths(
     for link in real.glob("*.so.1"):
         (root / "usr/lib64" / link.name).symlink_to(f"/opt/nvidia/current/{link.name}")
     shutil.copytree(root, mount, symlinks=True)
-    node.start("--driver-root", root, "--driver-mount", mount, simulate=False)
+    node.start(
+        "--driver-root", root, "--driver-mount", mount, simulate=False, prefix=[*UNSHARE, "--mount-proc"]
+    )
 
     device = node.kubelet.admit(node.kubelet.slots[4:6])
     assert str(mount) not in node.cdi_text(device)
@@ -105,10 +114,46 @@ def test_a_driver_root_with_absolute_links_is_named_by_the_hosts_paths(
     assert worker.call("allocate", SLOT_MIB) == OUT_OF_MEMORY
     assert node.scrape().values("share_processes", gpu=1) == [1]
 
+    node.kubelet.allocate(node.kubelet.slots[4:5])
+    with pytest.raises(Refused, match="still has processes"):
+        node.kubelet.pre_start(node.kubelet.slots[4:5])
+
     shutil.rmtree(mount / "opt")
     assert node.get("/healthz").status == 500
     with pytest.raises(Refused, match="driver has been removed or replaced"):
         node.kubelet.admit(node.kubelet.slots[:1])
+
+
+def test_a_driver_with_a_dev_folder_of_its_own_gives_its_nodes_and_makes_the_missing_one(
+    node, build_dir, tmp_path
+):
+    require_namespaces()
+    libraries = make_driver(tmp_path / "usr/lib64", build_dir / "lib/aliquot/sim", VERSION)
+    # A simulated GPU, which is known by its name, would get no nodes.
+    nvml = libraries / f"libnvidia-ml.so.{VERSION}"
+    nvml.write_bytes(nvml.read_bytes().replace(b"Simulate", b"Imitatio"))
+    for file in ["dev/nvidiactl", "dev/nvidia0", "dev/nvidia1", "usr/bin/nvidia-smi"]:
+        (tmp_path / file).parent.mkdir(exist_ok=True)
+        (tmp_path / file).touch()
+    (tmp_path / "is-the-drivers-root").touch()
+    subprocess.run(
+        ["cc", "-static", "-o", tmp_path / "usr/bin/nvidia-modprobe", "-xc", "-"],
+        input=MODPROBE,
+        text=True,
+        check=True,
+    )
+    if Path("/dev/nvidia-uvm").exists():
+        (tmp_path / "dev/nvidia-uvm").touch()
+    node.start("--driver-root=/run/nvidia/driver", "--driver-mount", tmp_path, simulate=False)
+
+    [device] = json.loads(node.cdi_text(node.kubelet.admit(node.kubelet.slots[4:5])))["devices"]
+    edits = device["containerEdits"]
+    assert edits["deviceNodes"][:3] == [
+        {"path": f"/dev/{name}", "hostPath": f"/run/nvidia/driver/dev/{name}"}
+        for name in ["nvidia1", "nvidiactl", "nvidia-uvm"]
+    ]
+    mounts = {mount["containerPath"]: mount["hostPath"] for mount in edits["mounts"]}
+    assert mounts["/usr/bin/nvidia-smi"] == "/run/nvidia/driver/usr/bin/nvidia-smi"
 
 
 def test_the_hook_runs_on_a_host_with_no_library(node):

@@ -119,6 +119,10 @@ class Kubelet:
     def has_registration(self):
         return not self._registrations.empty()
 
+    def forget_registrations(self):
+        while self.has_registration():
+            self._registrations.get()
+
     def accept(self):
         """Waits for a plugin to register, and watches its slots."""
         request = self._registrations.get(timeout=PATIENCE)
@@ -209,13 +213,14 @@ class SlotsNode(contextlib.AbstractContextManager):
         words += ["--host-dir", self.host, "--cdi-dir", self.cdi, "--reconcile-every=0.05"]
         return [*map(str, [*words, *flags]), *(["--simulate"] if simulate else [])]
 
-    def start(self, *flags, program=None, simulate=True, env=None, **options):
+    def start(self, *flags, program=None, simulate=True, env=None, prefix=(), **options):
         """Starts a plugin, and waits until the kubelet has its slots."""
         log = self.folder / f"log{len(self.plugins)}"
         words = self.words("--listen=127.0.0.1:0", *flags, program=program, simulate=simulate)
         env = os.environ | {"ALIQUOT_SIM_GPU_FAULTS": "1"} | (env or {})
+        self.kubelet.forget_registrations()
         with log.open("w") as stderr:
-            plugin = subprocess.Popen(words, env=env, stderr=stderr, **options)
+            plugin = subprocess.Popen([*prefix, *words], env=env, stderr=stderr, **options)
         plugin.log = log
         self.plugins.append(plugin)
         until(lambda: self.kubelet.has_registration() or plugin.poll() is not None)

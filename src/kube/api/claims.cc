@@ -7,6 +7,14 @@
 namespace aliquot::kube {
 namespace {
 
+// Slots mode has left it. Its container cannot start again without that mode, and it keeps claims out.
+void remove_if_idle(node::Node& node, const std::string& share) try {
+  node.unprepare(share);
+  note("removed the share {} of slots mode", share);
+} catch (const std::runtime_error&) {
+  // It is still running.
+}
+
 std::string share_of_claim(const ClaimName& claim) {
   check_name("the claim's UID", claim.uid);
   return std::string(kClaimSharePrefix) + claim.uid;
@@ -63,7 +71,10 @@ void Claims::unprepare(const ClaimName& claim) {
 void Claims::review() {
   std::string problem;
   for (const node::Grant& grant : node_.prepared()) {
-    if (!grant.share.starts_with(kClaimSharePrefix)) continue;
+    if (!grant.share.starts_with(kClaimSharePrefix)) {
+      remove_if_idle(node_, grant.share);
+      continue;
+    }
     try {
       review(grant);
     } catch (const std::exception& error) {
