@@ -4,6 +4,7 @@ The same test runs on the simulated GPUs, without PyTorch.
 """
 
 import time
+from pathlib import Path
 
 import pytest
 from support.command import output
@@ -67,7 +68,7 @@ def test_a_pod_keeps_to_its_slots_and_the_plugin_stays_small(build_dir, launcher
             figure("node plugin", f"{percent:.1f}% at {PERCENT}; holds {held_mib} of {quota_mib} MiB")
             figure("node plugin", f"prepares in {milliseconds:.0f} ms; {resident / 1e6:.1f} MB resident")
         assert quota_mib - 192 <= held_mib <= quota_mib
-        assert resident < MOST_RESIDENT_BYTES
+        assert resident < MOST_RESIDENT_BYTES, Path(f"/proc/{node.plugins[-1].pid}/status").read_text()
         assert kubelet.healthy == kubelet.slots
 
         assert worker.stop() == 0
