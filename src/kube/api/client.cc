@@ -141,6 +141,8 @@ HttpReply ApiClient::send_once(const HttpRequest& request, Duration timeout) {
   HttpReply reply = connection.exchange(request, timeout);
   if (reply.is_new_connection) ++connections_made_;
   lock.lock();
+  // The others lead to the same server, and each would take a timeout to be found dead.
+  if (reply.status == 0) idle_.clear();
   if (idle_.size() < kMostIdleConnections) idle_.push_back(std::move(connection));
   return reply;
 }
