@@ -2,12 +2,12 @@
 
 import threading
 
-from cluster_api import until
+from cluster_api import ApiError, path_of, until
 from dra_api import Reply
-from dra_plugin import add_claim, add_pod, placed, request, results_of, share_of
+from dra_plugin import DRIVER, add_claim, add_pod, placed, request, results_of, share_of
 from support import GIB, MIB
 from support.namespaces import container, image_of_this_machine, require_namespaces
-from support.simulator import CONTEXT_BYTES, UUIDS
+from support.simulator import CARD_BYTES, CONTEXT_BYTES, RESERVED_BYTES, UUIDS
 from support.worker import Worker
 
 
@@ -85,6 +85,38 @@ def test_a_claim_of_several_requests_is_one_share_and_a_bad_claim_fails_alone(cl
     assert (wide.error, [device["requests"] for device in wide.devices]) == ("", [["a"], ["b"], ["c"]])
     assert limits_of(plugin, claims[1]) == [[GIB + 954 * MIB, 3 * GIB], [0.25], [0.25]]
     assert plugin.shares() == [share_of(claims[1])]
+
+
+def test_a_claim_may_name_no_amounts_or_several_choices(cluster, plugin):
+    plugin.start().wait_until_ready()
+    choices = [
+        {"name": name, **request(memory=size)["exactly"]} for name, size in [("a", "1Ti"), ("b", "2Gi")]
+    ]
+    add_claim(cluster, "whole", request())
+    add_claim(cluster, "choosy", {"name": "gpu", "firstAvailable": choices})
+    for name, memory in [("whole", CARD_BYTES - RESERVED_BYTES), ("choosy", 2 * GIB)]:
+        claim = placed(cluster, name)
+        assert plugin.prepare(claim)[0]["requests"] == ["gpu"]
+        assert limits_of(plugin, claim) == [[memory], [], []]
+
+
+def test_the_chart_refuses_the_requests_that_would_crash_the_scheduler(cluster):
+    def refusal(kind, *requests):
+        spec = {"devices": {"requests": list(requests)}} if requests else {}
+        item = {"metadata": {"name": "trial"}, "spec": spec if kind == "ResourceClaim" else {"spec": spec}}
+        try:
+            cluster.call("POST", f"{path_of(kind)}?dryRun=All", item)
+        except ApiError as error:
+            return str(error)
+        return ""
+
+    two, every = ({"deviceClassName": DRIVER, **it} for it in [{"count": 2}, {"allocationMode": "All"}])
+    until(lambda: refusal("ResourceClaim", {"name": "gpu", "exactly": two}))
+    for kind in ["ResourceClaim", "ResourceClaimTemplate"]:
+        for wish in [{"exactly": two}, {"exactly": every}, {"firstAvailable": [{"name": "a", **two}]}]:
+            assert "write one request for each GPU" in refusal(kind, request("fine"), {"name": "gpu", **wish})
+        other = {"name": "nic", "exactly": {**two, "deviceClassName": "net.example.com"}}
+        assert refusal(kind, request("one"), request("two"), other) == refusal(kind) == ""
 
 
 def test_a_share_follows_its_claims_pods_and_is_collected_after_the_last(cluster, plugin):
