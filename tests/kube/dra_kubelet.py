@@ -4,41 +4,10 @@ import collections
 import os
 
 import grpc
+from support.slots import decode, encode
 
 DRA = "k8s.io.kubelet.pkg.apis.dra.v1.DRAPlugin"
 REGISTRATION = "pluginregistration.Registration"
-
-
-def encode(*fields):
-    """Each is a number, and text or a message."""
-    message = bytearray()
-    for number, value in fields:
-        value = value.encode() if isinstance(value, str) else value
-        message.append(number << 3 | 2)
-        size = len(value)
-        while size >= 128:
-            message.append(size % 128 + 128)
-            size //= 128
-        message += bytes([size]) + value
-    return bytes(message)
-
-
-def decode(message):
-    """Each number's values, which must be text or messages."""
-    fields, place = collections.defaultdict(list), 0
-    while place < len(message):
-        number, kind = divmod(message[place], 8)
-        assert kind == 2
-        size = shift = 0
-        while True:
-            place += 1
-            size |= message[place] % 128 << shift
-            shift += 7
-            if message[place] < 128:
-                break
-        fields[number].append(message[place + 1 : place + 1 + size])
-        place += 1 + size
-    return fields
 
 
 def texts(values):
@@ -77,7 +46,7 @@ class Kubelet:
         [socket] = self.sockets()
         info = decode(self._call(socket, f"/{REGISTRATION}/GetInfo", b""))
         self.endpoint = text(info[3])
-        status = encode((2, refusal)) if refusal else bytes([1 << 3, True])
+        status = encode((2, refusal) if refusal else (1, 1))
         self._call(socket, f"/{REGISTRATION}/NotifyRegistrationStatus", status)
         return text(info[1]), text(info[2]), texts(info[4])
 

@@ -37,8 +37,16 @@ def test_slices_that_a_starting_kubelet_deletes_come_back_at_once(api, lone_plug
     until(lambda: len(api.slices) == 2)
 
 
+def test_slots_mode_takes_back_the_registration_of_a_killed_driver(lone_plugin):
+    lone_plugin.start().kill()
+    assert len(lone_plugin.kubelet.sockets()) == 1
+    lone_plugin.start("--mode=slots", register=False)
+    assert lone_plugin.kubelet.sockets() == []
+
+
+@pytest.mark.parametrize("next_call", ["prepare", "unprepare"])
 @pytest.mark.parametrize("call", ["prepare", "unprepare"])
-def test_a_call_can_be_repeated_after_a_kill_at_any_step(api, lone_plugin, tmp_path, call):
+def test_either_call_can_follow_a_kill_at_any_step(api, lone_plugin, tmp_path, call, next_call):
     library, trigger = tmp_path / "kill_at.so", tmp_path / "trigger"
     subprocess.run(
         ["cc", "-shared", "-fPIC", "-o", library, Path(__file__).with_name("kill_at.c")], check=True
@@ -67,7 +75,7 @@ def test_a_call_can_be_repeated_after_a_kill_at_any_step(api, lone_plugin, tmp_p
             assert plugin.process.wait() == -signal.SIGKILL
         trigger.unlink()
         start(step + 1)
-        if call == "unprepare":
+        if next_call == "unprepare":
             assert plugin.kubelet.unprepare(claim) == [""]
             assert plugin.files() == before, step
         assert (plugin.prepare(claim), outcome()) == (devices, prepared), step
