@@ -74,7 +74,7 @@ void end_on_signals(const std::filesystem::path& socket_to_remove) {
 }
 
 [[noreturn]] void end_with(const std::exception& error) {
-  note("{}", error.what());
+  std::fprintf(stderr, "aliquot: %s\n", error.what());
   // No exit handlers: the driver's would wait for a thread that a failed GPU holds inside NVML.
   std::_Exit(kOwnErrorStatus);
 }
@@ -143,7 +143,7 @@ struct Duties {
   serve(flags, listener, node, {[&] { slots.keep_up(); }, [&] { return slots.problem(); }});
 }
 
-int run_plugin(int count, char** words) {
+int run_plugin(int count, char** words) try {
   CLI::App program("Gives Kubernetes' pods exact shares of this node's NVIDIA GPUs.", "aliquot-node");
   program.set_version_flag("--version", "aliquot-node " ALIQUOT_VERSION);
   Flags flags;
@@ -169,15 +169,11 @@ int run_plugin(int count, char** words) {
   // If the other mode was killed, this makes the kubelet delete its slices.
   unlink(registration.c_str());
   run_slots(flags, listener);
+} catch (const std::exception& error) {
+  end_with(error);
 }
 
 }  // namespace
 }  // namespace aliquot::kube
 
-int main(int count, char** words) {
-  try {
-    return aliquot::kube::run_plugin(count, words);
-  } catch (const std::exception& error) {
-    aliquot::kube::end_with(error);
-  }
-}
+int main(int count, char** words) { return aliquot::kube::run_plugin(count, words); }

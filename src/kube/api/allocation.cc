@@ -1,5 +1,6 @@
 #include "kube/api/allocation.h"
 
+#include <functional>
 #include <map>
 #include <set>
 
@@ -49,7 +50,7 @@ std::vector<Setting> settings_of(const Json& claim) {
     setting.parameters = parse_parameters(field(entry, "opaque.parameters"), setting.is_from_class);
     for (const Json& request : field(entry, "requests")) setting.requests.push_back(text_of(request));
   }
-  std::ranges::stable_partition(settings, &Setting::is_from_class);
+  std::stable_partition(settings.begin(), settings.end(), std::mem_fn(&Setting::is_from_class));
   return settings;
 }
 

@@ -39,9 +39,9 @@ std::optional<Scale> scale_of(std::string_view suffix) {
 // Of decimal digits, so that no length or fraction loses anything.
 void double_digits(std::string& digits) {
   int carry = 0;
-  for (auto digit = digits.rbegin(); digit != digits.rend(); ++digit) {
-    const int value = 2 * (*digit - '0') + carry;
-    *digit = static_cast<char>('0' + value % 10);
+  for (size_t place = digits.size(); place-- > 0;) {
+    const int value = 2 * (digits[place] - '0') + carry;
+    digits[place] = static_cast<char>('0' + value % 10);
     carry = value / 10;
   }
   if (carry != 0) digits.insert(0, "1");
