@@ -7,7 +7,7 @@ function(install_targets_of folder)
     foreach(kind RUNTIME LIBRARY)
       get_target_property(output ${target} ${kind}_OUTPUT_DIRECTORY)
       cmake_path(RELATIVE_PATH output BASE_DIRECTORY ${PROJECT_BINARY_DIR})
-      if(output MATCHES "^(bin|lib)(/|$)" AND NOT target STREQUAL aliquot-node)
+      if(output MATCHES "^(bin|lib)(/|$)" AND NOT target MATCHES "^(aliquot-node|cdi-hook)$")
         install(PROGRAMS $<TARGET_FILE:${target}> DESTINATION ${output})
       endif()
     endforeach()
@@ -20,9 +20,10 @@ endfunction()
 
 install_targets_of(${PROJECT_SOURCE_DIR})
 
-# It needs gRPC, so it stays out of the packages: only `cmake --install build --component node` installs it.
+# The node plugin needs gRPC, so it stays out of the packages. `cmake --install build --component node` adds it.
 if(ALIQUOT_NODE_PLUGIN)
   install(PROGRAMS $<TARGET_FILE:aliquot-node> DESTINATION bin COMPONENT node EXCLUDE_FROM_ALL)
+  install(PROGRAMS $<TARGET_FILE:cdi-hook> DESTINATION lib/aliquot COMPONENT node EXCLUDE_FROM_ALL)
 endif()
 
 get_directory_property(printed_files DIRECTORY src DEFINITION printed_files)
