@@ -37,6 +37,7 @@ def pytest_configure(config):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
     config.addinivalue_line("markers", "gpu: needs a real NVIDIA GPU, and is skipped without one")
+    config.addinivalue_line("markers", "guest: needs a real kubelet, and runs in ./dev test-cluster")
     config.addinivalue_line("markers", "measures_time: a figure that is out of range is measured again")
     config.addinivalue_line("markers", "release: needs a build of its own, and runs in ./dev test-release")
 

@@ -14,6 +14,7 @@ from cluster_network import Network, why_no_network
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 CHART = REPOSITORY / "deploy/helm/aliquot"
+EXAMPLES = REPOSITORY / "deploy/examples"
 PROGRAMS = REPOSITORY / ".deps/kubernetes/bin"
 URL = f"https://127.0.0.1:{PORT}"
 # The release, its namespace and its service account.
@@ -79,9 +80,13 @@ class Cluster(Api):
             return answer.status, answer.read().decode()
 
     def helm(self, *words):
-        env = {"PATH": os.environ["PATH"], "HOME": self.folder, "KUBECONFIG": self.folder / "kubeconfig"}
-        words = [*self.network.prefix, PROGRAMS / "helm", "--namespace", RELEASE, *words]
-        return subprocess.run(words, env=env, capture_output=True, text=True, timeout=300)
+        return self._client("helm", "--namespace", RELEASE, *words)
+
+    def kubectl(self, *words):
+        """What it prints. It must succeed."""
+        ended = self._client("kubectl", *words)
+        assert ended.returncode == 0, ended.stderr
+        return ended.stdout
 
     def install(self, *flags, **values):
         """Installs or upgrades the chart, with these values alone. Returns what helm says."""
@@ -192,6 +197,11 @@ class Cluster(Api):
         )
         (self.folder / "kubeconfig").touch(0o600)
         (self.folder / "kubeconfig").write_text(self.kubeconfig("admin"))
+
+    def _client(self, name, *words):
+        env = {"PATH": os.environ["PATH"], "HOME": self.folder, "KUBECONFIG": self.folder / "kubeconfig"}
+        words = [*self.network.prefix, PROGRAMS / name, *words]
+        return subprocess.run(words, env=env, capture_output=True, text=True, timeout=300)
 
     def _serve(self, name, *flags):
         with open(self.folder / f"{name}.log", "a") as log:

@@ -32,6 +32,8 @@ deviceClass:
 admissionPolicy: true
 
 metrics:
+  # "[::]" where pods have IPv6 addresses.
+  address: 0.0.0.0
   port: 9464
   service: true
   # Needs the Prometheus operator.

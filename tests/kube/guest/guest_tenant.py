@@ -1,0 +1,34 @@
+"""A process of tenant.c in a pod's container."""
+
+import time
+
+OUT_OF_MEMORY = 2
+
+
+class Tenant:
+    """runc starts it, as for `kubectl exec`, so that it outlives the kubelet and the API server."""
+
+    def __init__(self, machine, container_id, gpu):
+        self._stream = machine.open(f"runc --root /run/containerd/runc/k8s.io exec {container_id} tenant")
+        assert self.ask("start", gpu) == 0
+
+    def close(self):
+        self._stream.close()
+
+    def ask(self, command, number=0):
+        return self.ask_with_time(command, number)[0]
+
+    def ask_with_time(self, command, number=0):
+        print(command, number, file=self._stream, flush=True)
+        line = self._stream.readline()
+        assert len(line.split()) == 2, f"the answer to {command} was {line!r}"
+        return [int(word) for word in line.split()]
+
+
+def percentages(*tenants, seconds=6):
+    """The GPU time that each gets, by its own count of finished kernels, once their shares have settled."""
+    time.sleep(1)
+    before = [tenant.ask_with_time("worked") for tenant in tenants]
+    time.sleep(seconds)
+    after = [tenant.ask_with_time("worked") for tenant in tenants]
+    return [round(100 * (b[0] - a[0]) / (b[1] - a[1]), 1) for a, b in zip(before, after, strict=True)]
