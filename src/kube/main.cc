@@ -8,6 +8,7 @@
 #include <csignal>
 #include <thread>
 
+#include "host/installation.h"
 #include "kube/api/client.h"
 #include "kube/api/log.h"
 #include "kube/api/names.h"
@@ -26,6 +27,7 @@ struct Flags {
   unsigned slots_per_gpu = 4;
   std::filesystem::path kubelet_folder = "/var/lib/kubelet";
   node::Options node;
+  bool wait_for_driver = false;
   std::optional<std::string> listen;
   std::string account_folder = "/var/run/secrets/kubernetes.io/serviceaccount";
   std::string api_server;
@@ -47,6 +49,8 @@ void add_flags(CLI::App& program, Flags& flags) {
   add("--host-dir", flags.node.host_folder, "DIR", "Where the shares and a copy of Aliquot are kept");
   add("--driver-root", flags.node.driver_root, "DIR", "The root of NVIDIA's driver on the host");
   add("--driver-mount", flags.node.driver_mount, "DIR", "Where this program sees that folder");
+  program.add_flag("--wait-for-driver", flags.wait_for_driver,
+                   "Without a driver, stay idle until there is one");
   program
       .add_option_function<std::string>(
           "--exclude-gpus", [&](const std::string& list) { flags.node.excluded_gpus = split(list, ", "); },
@@ -79,6 +83,39 @@ void end_on_signals(const std::filesystem::path& socket_to_remove) {
   std::_Exit(kOwnErrorStatus);
 }
 
+using Page = std::function<std::string()>;
+
+void serve_pages(const std::optional<monitor::Listener>& listener, const Page& metrics, const Page& liveness,
+                 const Page& readiness) {
+  if (!listener) return;
+  constexpr const char* kText = "text/plain; charset=utf-8";
+  const std::vector<monitor::Route> routes = {{"/metrics", monitor::Exporter::kContentType, metrics},
+                                              {"/healthz", kText, liveness},
+                                              {"/readyz", kText, readiness}};
+  note("serving metrics at http://{}/metrics", listener->address());
+  std::thread([&listener, routes] {
+    try {
+      monitor::serve_http(*listener, routes);
+    } catch (const std::exception& error) {
+      end_with(error);
+    }
+  }).detach();
+}
+
+// A node without GPUs counts as ready, or it would hold up every rollout. A Node must be made before any
+// thread, so the program starts anew when the driver comes.
+void wait_for_driver(const Flags& flags, const std::optional<monitor::Listener>& listener, char** words) {
+  const std::string absence = node::why_no_driver(flags.node);
+  if (absence.empty()) return;
+  note("offering nothing for now, since {}", absence);
+  const auto fine = [] { return "ok\n"; };
+  serve_pages(
+      listener, [] { return ""; }, fine, fine);
+  while (!node::why_no_driver(flags.node).empty()) sleep_for(flags.reconcile_every());
+  execv(own_program().c_str(), words);
+  throw_errno("cannot start again");
+}
+
 // What either mode does.
 struct Duties {
   std::function<void()> keep_up;
@@ -100,19 +137,8 @@ struct Duties {
     }
     return "ok\n";
   };
-  const auto serve_pages = [&] {
-    constexpr const char* kText = "text/plain; charset=utf-8";
-    try {
-      note("serving metrics at http://{}/metrics", listener->address());
-      monitor::serve_http(*listener,
-                          {{"/metrics", monitor::Exporter::kContentType, [&] { return node.metrics(); }},
-                           {"/healthz", kText, liveness},
-                           {"/readyz", kText, readiness}});
-    } catch (const std::exception& error) {
-      end_with(error);
-    }
-  };
-  if (listener) std::thread(serve_pages).detach();
+  serve_pages(
+      listener, [&] { return node.metrics(); }, liveness, readiness);
 
   while (true) {
     try {
@@ -164,6 +190,7 @@ int run_plugin(int count, char** words) try {
   if (flags.listen) listener.emplace(*flags.listen, "--listen");
   const std::filesystem::path registration = Dra::registration_socket(flags.kubelet_folder);
   end_on_signals(flags.mode == "dra" ? registration : Slots::socket(flags.kubelet_folder));
+  if (flags.wait_for_driver) wait_for_driver(flags, listener, words);
   if (flags.mode == "dra") run_dra(flags, listener);
 
   // If the other mode was killed, this makes the kubelet delete its slices.

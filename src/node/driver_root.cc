@@ -72,12 +72,11 @@ fs::path DriverRoot::find_library(const std::string& soname) const {
   for (const fs::path& folder : folders) {
     if (driver::is_driver(resolve(mount_ / folder / soname))) return resolve(mount_ / folder) / soname;
   }
-  refuse(
+  throw NoDriver(fmt::format(
       "this node has no NVIDIA driver: there is no {} under {}, which the plugin sees at {}. Install the "
-      "driver, "
-      "or name its root in --driver-root (the GPU operator's is /run/nvidia/driver); --simulate uses "
+      "driver, or name its root in --driver-root (the GPU operator's is /run/nvidia/driver); --simulate uses "
       "simulated GPUs",
-      soname, host_root_.string(), mount_.string());
+      soname, host_root_.string(), mount_.string()));
 }
 
 std::optional<fs::path> DriverRoot::find_program(const std::string& name, const fs::path& library) const {

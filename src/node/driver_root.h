@@ -8,6 +8,10 @@
 
 namespace aliquot::node {
 
+struct NoDriver : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
 class DriverRoot {
  public:
   DriverRoot(const std::filesystem::path& on_host, const std::filesystem::path& mount);
@@ -16,7 +20,7 @@ class DriverRoot {
   std::filesystem::path resolve(const std::filesystem::path& path) const;
   std::filesystem::path on_host(const std::filesystem::path& path) const;
 
-  // By its soname, which may be a link. Throws if there is none.
+  // By its soname, which may be a link. Throws NoDriver if there is none.
   std::filesystem::path find_library(const std::string& soname) const;
   std::optional<std::filesystem::path> find_program(const std::string& name,
                                                     const std::filesystem::path& library) const;

@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "base/environment.h"
+#include "driver/locate.h"
 #include "host/messages.h"
 #include "host/share_files.h"
 #include "monitor/exporter.h"
@@ -108,6 +109,15 @@ class Node::Parts {
 };
 
 std::string cdi_device_of(const std::string& share) { return fmt::format("{}={}", kCdiKind, share); }
+
+std::string why_no_driver(const Options& options) try {
+  if (options.simulate) return "";
+  const DriverRoot root(options.driver_root, options.driver_mount);
+  for (const char* soname : {driver::kCudaSoname, driver::kNvmlSoname}) root.find_library(soname);
+  return "";
+} catch (const NoDriver& absence) {
+  return absence.what();
+}
 
 Node::Node(const Options& options) : parts_(std::make_unique<Parts>(options)) {
   parts_->mend(HostLock(parts_->host_folder));

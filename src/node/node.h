@@ -33,6 +33,9 @@ struct Gpu {
 // What prepare() returns for that share.
 std::string cdi_device_of(const std::string& share);
 
+// Empty if the driver's libraries are there.
+std::string why_no_driver(const Options& options);
+
 class Node {
  public:
   // Puts Aliquot on the host, starts NVML, and mends what a crash, a reboot or an upgrade has left.

@@ -82,6 +82,25 @@ def test_bad_flags_and_a_missing_driver_are_named(node, tmp_path):
     assert "no NVIDIA driver: there is no libcuda.so.1 under /opt/driver" in refusal(words, ())
 
 
+def test_a_plugin_that_waits_for_the_driver_is_idle_and_ready_until_it_comes(node, tmp_path, sim):
+    flags = ["--wait-for-driver", "--listen=0", "--driver-root", tmp_path, "--driver-mount", tmp_path]
+    log = tmp_path / "log"
+    with log.open("w") as stderr:
+        plugin = subprocess.Popen(node.words(*flags, simulate=False), stderr=stderr)
+    plugin.log = log
+    node.plugins.append(plugin)
+    until(lambda: "serving metrics" in log.read_text())
+    assert "this node has no NVIDIA driver" in log.read_text()
+    assert [node.get(path).status for path in ["/healthz", "/readyz", "/metrics"]] == [200] * 3
+    assert not node.kubelet.has_registration()
+
+    shutil.copytree(sim.folder(), tmp_path / "unfinished")
+    (tmp_path / "unfinished").rename(tmp_path / "lib")
+    until(node.kubelet.has_registration)
+    node.kubelet.accept()
+    assert len(node.kubelet.slots) == 8
+
+
 def test_the_plugin_registers_again_after_the_kubelet_restarts_or_hangs_up(node):
     node.start()
     device = node.kubelet.admit(node.kubelet.slots[:1])
