@@ -1,6 +1,7 @@
 """What the chart's service account may and may not do."""
 
 import pytest
+from cluster import RELEASE
 from cluster_api import ApiError, until
 
 DRIVER = "gpu.aliquot.internal"
@@ -49,3 +50,19 @@ def test_a_plugin_changes_only_its_own_slices_of_its_own_node(cluster):
         made["spec"]["pool"]["generation"] = 2
         assert reason in refusal(plugin.call, "PUT", f"{path}/{name}", made)
         assert reason in refusal(plugin.delete, "ResourceSlice", name)
+
+
+def test_the_account_has_no_more_rights_than_the_plugin_uses(cluster):
+    def rights(api, namespace):
+        review = api.create({"kind": "SelfSubjectRulesReview", "spec": {"namespace": namespace}})
+        rules = review["status"]["resourceRules"]
+        return {(verb, kind) for rule in rules for verb in rule["verbs"] for kind in rule["resources"]}
+
+    plugin = cluster.as_plugin("here")
+    everywhere = {("get", "nodes"), ("get", "resourceclaims")}
+    everywhere |= {(verb, "resourceslices") for verb in ["list", "create", "update", "delete"]}
+    # Every user may ask about its own rights.
+    everywhere |= {("create", f"selfsubject{what}reviews") for what in ["", "access", "rules"]}
+    assert rights(plugin, RELEASE) == everywhere
+    assert rights(plugin, "default") == everywhere | {("create", "events")}
+    assert "cannot list" in refusal(plugin.list, "Secret", RELEASE)

@@ -56,7 +56,9 @@ def find_modules(names, found):
         if name not in found:
             [file] = DEBIAN.glob(f"usr/lib/modules/**/{name}.ko.xz")
             contents = lzma.decompress(file.read_bytes())
-            find_modules(filter(None, re.search(rb"depends=([^\0]*)", contents)[1].decode().split(",")), found)
+            find_modules(
+                filter(None, re.search(rb"depends=([^\0]*)", contents)[1].decode().split(",")), found
+            )
             found[name] = contents
     return found
 

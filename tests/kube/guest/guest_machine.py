@@ -23,7 +23,8 @@ class Machine:
         self._disk = write_root_disk(folder, cluster, write_images(folder / "images", build_dir, BUSYBOX))
         self._ram_disk = write_ram_disk(folder)
         # So that the API server finds the kubelet at the address that it gives, for logs and exec.
-        assert cluster.start(BUSYBOX, "ip", "address", "add", f"{GUEST_ADDRESS}/32", "dev", "lo").wait() == 0
+        route = f"ip route add local {GUEST_ADDRESS} dev lo src 127.0.0.1 table local"
+        assert cluster.start(*route.split()).wait() == 0
         self._boot()
 
     def close(self):
@@ -40,7 +41,9 @@ class Machine:
         """A text file that is the command's input and output."""
         with self.cluster.network.connect(SHELL_PORT, timeout=120) as connection:
             stream = connection.makefile("rw")
-        print(f"exec 2>&1; {command}; exit", file=stream, flush=True)
+        print(f"exec 2>&1; echo; {command}; exit", file=stream, flush=True)
+        # The shell reads ahead, and would take input that came with the command.
+        stream.readline()
         return stream
 
     def run(self, command):

@@ -1,12 +1,12 @@
 """What an administrator and the users do with the guest's node."""
 
-import time
+import contextlib
 
 from cluster import EXAMPLES, RELEASE
 from cluster_api import PORT, until
 from guest_disks import HOST_ADDRESS
 from guest_images import PLUGIN
-from guest_tenant import Tenant, percentages
+from guest_tenant import RUNC, Tenant, percentages
 
 # The guest has no kube-proxy, which would lead the API server's usual address to it.
 API_SERVER = [
@@ -16,7 +16,7 @@ API_SERVER = [
 
 
 def soon(condition):
-    return until(condition, seconds=180, every=0.3)
+    return until(condition, seconds=120, every=0.3)
 
 
 class Node:
@@ -42,6 +42,30 @@ class Node:
         """The status of its pod."""
         [pod] = self.cluster.list("Pod", RELEASE)
         return pod["status"]
+
+    def kill_plugin(self):
+        """Returns when the kubelet has started another."""
+        [before] = self.plugin()["containerStatuses"]
+        self.machine.run(f"{RUNC} kill {before['containerID'].split('//')[1]} KILL")
+
+        def is_back():
+            [now] = self.plugin()["containerStatuses"]
+            return now["restartCount"] > before["restartCount"] and now["ready"]
+
+        soon(is_back)
+
+    def restart_kubelet(self):
+        """Returns when the new one has the plugin's GPUs."""
+
+        def registrations():
+            return self.machine.run(f"cat /var/log/pods/{RELEASE}_*/*/*.log").count("registered")
+
+        before = registrations()
+        self.machine.run("kill -KILL $(cat /run/kubelet.pid)")
+        soon(lambda: registrations() > before)
+
+    def copies(self):
+        return self.machine.run("ls /var/lib/aliquot/versions").split()
 
     def metrics(self):
         return self.machine.run(f"wget -qO- http://{self.plugin()['podIP']}:9464/metrics")
@@ -69,8 +93,16 @@ class Node:
 
     def measure(self, what, *tenants):
         figures = percentages(*tenants)
-        self._figures.append(f"{what}: {', '.join(map(str, figures))}")
+        self.record(what, *figures)
         return figures
+
+    def record(self, what, *figures):
+        self._figures.append(f"{what}: {', '.join(f'{figure:.1f}%' for figure in figures)}")
+
+    def gpus_of(self, pod):
+        [status] = self.status(pod)["resourceClaimStatuses"]
+        allocation = self.cluster.get("ResourceClaim", status["resourceClaimName"])["status"]["allocation"]
+        return {result["device"] for result in allocation["devices"]["results"]}
 
     def events(self, pod):
         uid = self.cluster.get("Pod", pod)["metadata"]["uid"]
@@ -94,14 +126,15 @@ class Node:
         return self.machine.run(f"{find} || true").split()
 
     def wait_until_nothing_is_left(self):
-        started = time.monotonic()
-        try:
+        with contextlib.suppress(TimeoutError):
             soon(lambda: not self.shares() and not self.cluster.list("ResourceClaim"))
-        except TimeoutError:
-            raise AssertionError(f"left after {time.monotonic() - started:.0f} s: {self.shares()}") from None
+        assert (self.shares(), self.cluster.list("ResourceClaim")) == ([], [])
 
     def logs(self):
         """What explains a failure."""
-        events = [f"{each['involvedObject']['name']}: {each['message']}" for each in self.cluster.list("Event", None)]
+        events = [
+            f"{each['involvedObject']['name']}: {each['message']}"
+            for each in self.cluster.list("Event", None)
+        ]
         files = self.machine.run(f"tail -n 25 /var/log/kubelet.log /var/log/pods/{RELEASE}_*/*/*.log || true")
         return "\n".join([*events[-40:], files])

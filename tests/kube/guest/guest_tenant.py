@@ -2,17 +2,21 @@
 
 import time
 
+import pytest
+
 OUT_OF_MEMORY = 2
+RUNC = "runc --root /run/containerd/runc/k8s.io"
 
 
 class Tenant:
     """runc starts it, as for `kubectl exec`, so that it outlives the kubelet and the API server."""
 
     def __init__(self, machine, container_id, gpu):
-        self._stream = machine.open(f"runc --root /run/containerd/runc/k8s.io exec {container_id} tenant")
+        self._stream = machine.open(f"{RUNC} exec {container_id} tenant")
         assert self.ask("start", gpu) == 0
 
     def close(self):
+        """The process ends at the end of its input."""
         self._stream.close()
 
     def ask(self, command, number=0):
@@ -32,3 +36,7 @@ def percentages(*tenants, seconds=6):
     time.sleep(seconds)
     after = [tenant.ask_with_time("worked") for tenant in tenants]
     return [round(100 * (b[0] - a[0]) / (b[1] - a[1]), 1) for a, b in zip(before, after, strict=True)]
+
+
+def near(*figures):
+    return pytest.approx(list(figures), abs=4)

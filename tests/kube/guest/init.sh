@@ -27,7 +27,9 @@ for link in lo eth0 pods; do ip link set "$link" up; done
 
 for_ever() {
   while true; do
-    "$@" >>"/var/log/$1.log" 2>&1
+    "$@" >>"/var/log/$1.log" 2>&1 &
+    echo $! >"/run/$1.pid"
+    wait
     sleep 1
   done
 }

@@ -55,6 +55,7 @@ spec:
             {{- else }}
             - {{ print "--driver-root=" .Values.driverRoot | quote }}
             - --driver-mount=/driver-root
+            - --wait-for-driver
             {{- end }}
           env:
             - name: NODE_NAME
@@ -108,5 +109,5 @@ spec:
         {{- end }}
         {{- if not .Values.simulate }}
         - name: driver-root
-          hostPath: {path: {{ quote .Values.driverRoot }}, type: Directory}
+          hostPath: {path: {{ quote .Values.driverRoot }}, type: DirectoryOrCreate}
         {{- end }}
