@@ -111,7 +111,7 @@ void wait_for_driver(const Flags& flags, const std::optional<monitor::Listener>&
   const auto fine = [] { return "ok\n"; };
   serve_pages(
       listener, [] { return ""; }, fine, fine);
-  while (!node::why_no_driver(flags.node).empty()) sleep_for(flags.reconcile_every());
+  while (!node::why_no_driver(flags.node).empty()) sleep_for(std::min<Duration>(5s, flags.reconcile_every()));
   execv(own_program().c_str(), words);
   throw_errno("cannot start again");
 }

@@ -15,6 +15,7 @@ def pytest_collection_modifyitems(config, items):
     own = [item for item in items if item.path.parent == Path(__file__).parent]
     for item in own:
         item.add_marker(pytest.mark.guest)
+        item.add_marker(pytest.mark.measures_time)
         item.add_marker(pytest.mark.timeout(900))
     if config.option.markexpr != "guest":
         config.hook.pytest_deselected(items=own)

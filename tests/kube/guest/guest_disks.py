@@ -31,6 +31,8 @@ KUBELET = {
     "featureGates": {"DRAConsumableCapacity": True},
     "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
     "cgroupDriver": "cgroupfs",
+    # A pod whose claim could not be prepared is tried again this often. The default is a minute.
+    "syncFrequency": "15s",
     "makeIPTablesUtilChains": False,
     "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
     "authorization": {"mode": "AlwaysAllow"},

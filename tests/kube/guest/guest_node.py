@@ -29,7 +29,7 @@ class Node:
         values |= {"image": {"repository": PLUGIN, "tag": tag, "pullPolicy": "Never"}}
         if values != self._values:
             self._values = None
-            self.cluster.install(simulate=True, extraEnv=API_SERVER, **values)
+            self.cluster.install(**{"simulate": True, "extraEnv": API_SERVER, **values})
             self.cluster.kubectl("-n", RELEASE, "rollout", "status", f"daemonset/{RELEASE}", "--timeout=150s")
             self._values = values
 
@@ -66,6 +66,9 @@ class Node:
 
     def copies(self):
         return self.machine.run("ls /var/lib/aliquot/versions").split()
+
+    def log(self):
+        return self.cluster.kubectl("-n", RELEASE, "logs", f"daemonset/{RELEASE}")
 
     def metrics(self):
         return self.machine.run(f"wget -qO- http://{self.plugin()['podIP']}:9464/metrics")

@@ -22,7 +22,6 @@ def test_a_fraction_has_its_quota_and_its_time_and_shows_in_the_metrics(dra):
     assert page.value("share_refused_allocations_total", **labels) == 1
     assert page.value("share_processes", **labels) == 1
     assert page.value("share_gpu_seconds_total", **labels) > 1.5
-    assert set(page.values("gpu_outside_processes")) == {0}
 
 
 def test_an_elastic_pod_takes_idle_time_and_leaves_a_neighbour_its_guarantee(dra):

@@ -12,7 +12,6 @@ def add(node, name, count):
 
 
 def test_slots_divide_memory_and_time_and_a_pod_waits_for_free_ones(slots):
-    assert slots.cluster.list("ResourceSlice") == []
     add(slots, "whole", 4)
     slots.containers("whole")
     slots.example("slots")
@@ -33,3 +32,5 @@ def test_slots_divide_memory_and_time_and_a_pod_waits_for_free_ones(slots):
     soon(lambda: "Insufficient aliquot.internal/gpu" in slots.events("late"))
     slots.end("whole")
     assert slots.tenant("late").ask("total") == 81305 * 3 // 4
+    # The kubelet removes those of the other mode half a minute after it has gone.
+    soon(lambda: slots.cluster.list("ResourceSlice") == [])
