@@ -50,7 +50,7 @@ void add_flags(CLI::App& program, Flags& flags) {
   add("--driver-root", flags.node.driver_root, "DIR", "The root of NVIDIA's driver on the host");
   add("--driver-mount", flags.node.driver_mount, "DIR", "Where this program sees that folder");
   program.add_flag("--wait-for-driver", flags.wait_for_driver,
-                   "Without a driver, stay idle until there is one");
+                   "Without a working driver, stay idle until there is one");
   program
       .add_option_function<std::string>(
           "--exclude-gpus", [&](const std::string& list) { flags.node.excluded_gpus = split(list, ", "); },
@@ -103,15 +103,14 @@ void serve_pages(const std::optional<monitor::Listener>& listener, const Page& m
 }
 
 // A node without GPUs counts as ready, or it would hold up every rollout. A Node must be made before any
-// thread, so the program starts anew when the driver comes.
-void wait_for_driver(const Flags& flags, const std::optional<monitor::Listener>& listener, char** words) {
-  const std::string absence = node::why_no_driver(flags.node);
-  if (absence.empty()) return;
-  note("offering nothing for now, since {}", absence);
+// thread, and NVML cannot be loaded twice, so each further attempt is a new start of the program.
+[[noreturn]] void wait_for_driver(const Flags& flags, const std::optional<monitor::Listener>& listener,
+                                  char** words) {
   const auto fine = [] { return "ok\n"; };
   serve_pages(
       listener, [] { return ""; }, fine, fine);
-  while (!node::why_no_driver(flags.node).empty()) sleep_for(std::min<Duration>(5s, flags.reconcile_every()));
+  if (node::is_driver_installed(flags.node)) sleep_for(flags.reconcile_every());
+  while (!node::is_driver_installed(flags.node)) sleep_for(std::min<Duration>(5s, flags.reconcile_every()));
   execv(own_program().c_str(), words);
   throw_errno("cannot start again");
 }
@@ -190,12 +189,18 @@ int run_plugin(int count, char** words) try {
   if (flags.listen) listener.emplace(*flags.listen, "--listen");
   const std::filesystem::path registration = Dra::registration_socket(flags.kubelet_folder);
   end_on_signals(flags.mode == "dra" ? registration : Slots::socket(flags.kubelet_folder));
-  if (flags.wait_for_driver) wait_for_driver(flags, listener, words);
-  if (flags.mode == "dra") run_dra(flags, listener);
-
-  // If the other mode was killed, this makes the kubelet delete its slices.
-  unlink(registration.c_str());
-  run_slots(flags, listener);
+  try {
+    if (flags.mode == "dra") run_dra(flags, listener);
+    // If the other mode was killed, this makes the kubelet delete its slices.
+    unlink(registration.c_str());
+    run_slots(flags, listener);
+  } catch (const node::NoDriver& absence) {
+    // So it does with those from before the driver went.
+    unlink(registration.c_str());
+    if (!flags.wait_for_driver) throw;
+    note("offering nothing for now, since {}", absence.what());
+  }
+  wait_for_driver(flags, listener, words);
 } catch (const std::exception& error) {
   end_with(error);
 }

@@ -35,15 +35,16 @@ void check_total(const char* what, double capacity, const Portion& wanted, const
     holders.resize(kMostNamed);
     holders.push_back(fmt::format("and {} more", count - kMostNamed));
   }
-  refuse("a {} of {} does not fit on GPU {}, which has {} left{}{}", what, format(amount(wanted)), gpu.index,
-         format(std::max(0.0, std::round(left / kSlack) * kSlack)), holders.empty() ? "" : ": ",
-         join(holders, ", "));
+  throw NoRoom(fmt::format("a {} of {} does not fit on GPU {}, which has {} left{}{}", what,
+                           format(amount(wanted)), gpu.index,
+                           format(std::max(0.0, std::round(left / kSlack) * kSlack)),
+                           holders.empty() ? "" : ": ", join(holders, ", ")));
 }
 
 }  // namespace
 
 bool is_name_of_grant(const std::string& share) try {
-  return (share.starts_with("claim-") || share.starts_with("slots-")) &&
+  return (share.starts_with(kClaimSharePrefix) || share.starts_with(kSlotsSharePrefix)) &&
          share.find('/') == std::string::npos && ShareName::parse(share).name == share;
 } catch (const std::runtime_error&) {
   return false;

@@ -5,12 +5,9 @@
 // plugin's unless it is said otherwise.
 
 #include "container/specification.h"
+#include "node/node.h"
 
 namespace aliquot::node {
-
-struct NoDriver : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
 
 class DriverRoot {
  public:

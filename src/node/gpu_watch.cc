@@ -30,6 +30,10 @@ bool is_in_mig_mode(nvmlDevice_t card) {
   return real::nvmlDeviceGetMigMode(card, &mode, &pending) == NVML_SUCCESS && mode == NVML_DEVICE_MIG_ENABLE;
 }
 
+unsigned start_driver() try { return start_nvml(); } catch (const std::runtime_error& error) {
+  throw NoDriver(error.what());
+}
+
 // A GPU's critical errors, where the driver reports them.
 class XidEvents {
  public:
@@ -173,7 +177,7 @@ class GpuWatch::Watcher {
 
 // NVML is never shut down, since a thread may still be inside it.
 GpuWatch::GpuWatch(const Exclusions& exclusions) {
-  for (unsigned index = 0, count = start_nvml(); index < count; ++index)
+  for (unsigned index = 0, count = start_driver(); index < count; ++index)
     std::thread(&Watcher::run, watchers_.emplace_back(std::make_shared<Watcher>(index, exclusions))).detach();
   const Time end = Clock::now() + kLongestSilence;
   for (size_t index = 0; index < watchers_.size(); ++index) {
@@ -193,6 +197,13 @@ std::vector<Sighting> GpuWatch::sightings() const {
     if (std::optional<Sighting> seen = watcher->sighting()) all.push_back(std::move(*seen));
   }
   return all;
+}
+
+Sighting GpuWatch::sighting_of(const std::string& uuid) const {
+  for (Sighting& seen : sightings()) {
+    if (seen.gpu.uuid == uuid) return std::move(seen);
+  }
+  refuse("this node has no GPU {}", uuid);
 }
 
 }  // namespace aliquot::node

@@ -33,7 +33,7 @@ bool is_fatal_xid(unsigned long long xid);
 
 class GpuWatch {
  public:
-  // Starts NVML, and waits a while for each GPU's first answer.
+  // Starts NVML, and waits a while for each GPU's first answer. Throws NoDriver if it does not start.
   explicit GpuWatch(const Exclusions& exclusions);
   GpuWatch(const GpuWatch&) = delete;
   GpuWatch& operator=(const GpuWatch&) = delete;
@@ -42,6 +42,8 @@ class GpuWatch {
   size_t count() const { return watchers_.size(); }
   // Of those that have ever answered.
   std::vector<Sighting> sightings() const;
+  // Throws if it is none of those.
+  Sighting sighting_of(const std::string& uuid) const;
 
  private:
   class Watcher;

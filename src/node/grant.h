@@ -11,6 +11,9 @@
 
 namespace aliquot::node {
 
+constexpr std::string_view kClaimSharePrefix = "claim-";
+constexpr std::string_view kSlotsSharePrefix = "slots-";
+
 struct Portion {
   std::string gpu;  // its UUID
   Bytes memory = 0;

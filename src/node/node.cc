@@ -33,6 +33,12 @@ fs::path take_host_folder(const fs::path& folder) {
   return state;
 }
 
+void check_installed(const Options& options) {
+  if (options.simulate) return;
+  const DriverRoot root(options.driver_root, options.driver_mount);
+  for (const char* soname : {driver::kCudaSoname, driver::kNvmlSoname}) root.find_library(soname);
+}
+
 bool has_same_limits(const Grant& one, const Grant& other) {
   return one.priority == other.priority && std::ranges::is_permutation(one.portions, other.portions);
 }
@@ -57,15 +63,12 @@ class Node::Parts {
   };
 
   void admit(const Grant& grant) const {
-    const std::vector<Sighting> sightings = outfitter.watch().sightings();
     const std::vector<Grant> others = store.all();
     for (const Portion& portion : grant.portions) {
-      const auto seen =
-          std::ranges::find(sightings, portion.gpu, [](const Sighting& each) { return each.gpu.uuid; });
-      if (seen == sightings.end()) refuse("this node has no GPU {}", portion.gpu);
-      if (!seen->exclusion.empty()) refuse("GPU {} is not offered: {}", seen->gpu.index, seen->exclusion);
-      if (!seen->problem.empty()) refuse("GPU {} is unhealthy: {}", seen->gpu.index, seen->problem);
-      check_room(portion, seen->gpu, others);
+      const Sighting seen = outfitter.watch().sighting_of(portion.gpu);
+      if (!seen.exclusion.empty()) refuse("GPU {} is not offered: {}", seen.gpu.index, seen.exclusion);
+      if (!seen.problem.empty()) refuse("GPU {} is unhealthy: {}", seen.gpu.index, seen.problem);
+      check_room(portion, seen.gpu, others);
     }
   }
 
@@ -110,16 +113,16 @@ class Node::Parts {
 
 std::string cdi_device_of(const std::string& share) { return fmt::format("{}={}", kCdiKind, share); }
 
-std::string why_no_driver(const Options& options) try {
-  if (options.simulate) return "";
-  const DriverRoot root(options.driver_root, options.driver_mount);
-  for (const char* soname : {driver::kCudaSoname, driver::kNvmlSoname}) root.find_library(soname);
-  return "";
-} catch (const NoDriver& absence) {
-  return absence.what();
+bool is_driver_installed(const Options& options) try {
+  check_installed(options);
+  return true;
+} catch (const NoDriver&) {
+  return false;
 }
 
-Node::Node(const Options& options) : parts_(std::make_unique<Parts>(options)) {
+Node::Node(const Options& options) {
+  check_installed(options);
+  parts_ = std::make_unique<Parts>(options);
   parts_->mend(HostLock(parts_->host_folder));
 }
 

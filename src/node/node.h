@@ -5,6 +5,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <stdexcept>
 
 #include "node/grant.h"
 
@@ -30,16 +31,27 @@ struct Gpu {
   bool operator==(const Gpu&) const = default;
 };
 
+// The driver is not installed, does not start, or has no GPU.
+struct NoDriver : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// Other shares hold too much of a GPU.
+struct NoRoom : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
 // What prepare() returns for that share.
 std::string cdi_device_of(const std::string& share);
 
-// Empty if the driver's libraries are there.
-std::string why_no_driver(const Options& options);
+// Looks for its libraries, and changes nothing.
+bool is_driver_installed(const Options& options);
 
 class Node {
  public:
   // Puts Aliquot on the host, starts NVML, and mends what a crash, a reboot or an upgrade has left.
   // It sets variables and may fork, so a process makes one Node, before it starts any thread.
+  // If there is no driver, it throws NoDriver, and has not touched a host that has none installed.
   explicit Node(const Options& options);
   ~Node();
 

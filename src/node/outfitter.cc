@@ -56,16 +56,13 @@ std::string Outfitter::cdi_text(const Grant& grant) const {
   container::Ingredients ingredients = common_;
   ingredients.share = {geteuid(), grant.share};
   container::DriverFiles& driver = ingredients.driver;
-  const std::vector<Sighting> sightings = watch_.sightings();
   for (const Portion& portion : grant.portions) {
-    const auto seen =
-        std::ranges::find(sightings, portion.gpu, [](const Sighting& each) { return each.gpu.uuid; });
-    if (seen == sightings.end()) refuse("this node has no GPU {}", portion.gpu);
+    const Sighting seen = watch_.sighting_of(portion.gpu);
     if (grant.portions.size() < watch_.count()) ingredients.only_gpus.push_back(portion.gpu);
-    driver.is_simulated = seen->gpu.model.starts_with("Simulated ");
+    driver.is_simulated = seen.gpu.model.starts_with("Simulated ");
     if (driver.is_simulated) continue;
-    if (!seen->minor_number) refuse("NVML does not name the device node of GPU {}", seen->gpu.index);
-    driver.device_nodes.push_back(device_node(fmt::format("nvidia{}", *seen->minor_number)));
+    if (!seen.minor_number) refuse("NVML does not name the device node of GPU {}", seen.gpu.index);
+    driver.device_nodes.push_back(device_node(fmt::format("nvidia{}", *seen.minor_number)));
   }
   if (!driver.is_simulated) {
     for (const char* name : {"nvidiactl", "nvidia-uvm"}) driver.device_nodes.push_back(device_node(name));

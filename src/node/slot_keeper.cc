@@ -59,7 +59,7 @@ void SlotKeeper::collect(const std::function<Holders()>& ask) {
   guard.lock();
 
   for (const Grant& grant : node_.prepared()) {
-    if (!grant.share.starts_with(kSlotsSharePrefix) || settled_.contains(grant.share)) continue;
+    if (settled_.contains(grant.share)) continue;
     const auto held =
         std::ranges::find_if(grant.slots, [&](const std::string& slot) { return holders.contains(slot); });
     if (held != grant.slots.end()) {

@@ -31,8 +31,8 @@ class SlotKeeper {
   // Before each start of a container, which the kubelet tries again if this throws.
   void start(const SlotNames& slots);
 
-  // Labels the shares, and removes those that have been without a holder for a while. If `ask` throws, so
-  // does this.
+  // Labels the shares, and removes those that have been without a holder for a while, as are all that DRA
+  // mode has left. If `ask` throws, so does this.
   void collect(const std::function<Holders()>& ask);
 
  private:

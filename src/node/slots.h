@@ -10,7 +10,6 @@
 namespace aliquot::node {
 
 constexpr unsigned kMostSlots = 100;  // No guarantee is below 1%.
-constexpr std::string_view kSlotsSharePrefix = "slots-";
 
 using SlotNames = std::vector<std::string>;
 

@@ -99,8 +99,11 @@ class Plugin:
         """All under the host's two folders."""
         return {path for folder in [self.host, self.cdi] for path in folder.rglob("*")}
 
+    def folder_of(self, claim):
+        return self.state / f"user-{os.geteuid()}" / share_of(claim)
+
     def policy(self, claim):
-        return (self.state / f"user-{os.geteuid()}" / share_of(claim) / "policy").read_text()
+        return (self.folder_of(claim) / "policy").read_text()
 
     def peak_resident_bytes(self):
         status = Path(f"/proc/{self.process.pid}/status").read_text()

@@ -1,7 +1,6 @@
 """Slots mode, against a stand-in for the kubelet."""
 
-import contextlib
-import fcntl
+import os
 import shutil
 import signal
 import subprocess
@@ -10,20 +9,13 @@ from pathlib import Path
 import pytest
 from support.command import output, refusal
 from support.simulator import UUIDS
-from support.slots import BYSTANDERS, Refused, until
+from support.slots import BYSTANDERS, Refused, process_in, until
 
 USABLE_MIB = 80 * 1024 - 615
 
 
 def limits(gpu, mib, percent):
     return [f"gpu {UUIDS[gpu]}", f"memory {mib}MiB", f"compute {percent}%", f"guarantee {percent}%", "kept"]
-
-
-@contextlib.contextmanager
-def process_in(folder):
-    with (folder / "lease").open() as lease:
-        fcntl.lockf(lease, fcntl.LOCK_SH)
-        yield
 
 
 def on_host(node, *words):
@@ -82,23 +74,40 @@ def test_bad_flags_and_a_missing_driver_are_named(node, tmp_path):
     assert "no NVIDIA driver: there is no libcuda.so.1 under /opt/driver" in refusal(words, ())
 
 
-def test_a_plugin_that_waits_for_the_driver_is_idle_and_ready_until_it_comes(node, tmp_path, sim):
-    flags = ["--wait-for-driver", "--listen=0", "--driver-root", tmp_path, "--driver-mount", tmp_path]
-    log = tmp_path / "log"
-    with log.open("w") as stderr:
-        plugin = subprocess.Popen(node.words(*flags, simulate=False), stderr=stderr)
-    plugin.log = log
+def start_waiting(node, root, env=None):
+    """Returns its log."""
+    flags = ["--wait-for-driver", "--listen=0", "--driver-root", root, "--driver-mount", root]
+    with (root / "log").open("w") as stderr:
+        words = node.words(*flags, simulate=False)
+        plugin = subprocess.Popen(words, stderr=stderr, env={**os.environ, **(env or {})})
+    plugin.log = root / "log"
     node.plugins.append(plugin)
+    return plugin.log
+
+
+def test_a_plugin_that_waits_for_the_driver_is_idle_and_ready_until_it_comes(node, tmp_path, sim):
+    log = start_waiting(node, tmp_path)
     until(lambda: "serving metrics" in log.read_text())
     assert "this node has no NVIDIA driver" in log.read_text()
     assert [node.get(path).status for path in ["/healthz", "/readyz", "/metrics"]] == [200] * 3
-    assert not node.kubelet.has_registration()
+    assert not node.kubelet.has_registration() and not node.state.exists()
 
     shutil.copytree(sim.folder(), tmp_path / "unfinished")
     (tmp_path / "unfinished").rename(tmp_path / "lib")
     until(node.kubelet.has_registration)
     node.kubelet.accept()
     assert len(node.kubelet.slots) == 8
+
+
+def test_a_plugin_also_waits_while_an_installed_driver_does_not_start(node, tmp_path, sim):
+    shutil.copytree(sim.folder(), tmp_path / "lib")
+    flags = ["--driver-root", tmp_path, "--driver-mount", tmp_path]
+    broken = {"ALIQUOT_SIM_FAIL": "nvmlInit_v2:9"}
+    assert "the NVIDIA driver does not start" in refusal(node.words(*flags, simulate=False), (), env=broken)
+
+    log = start_waiting(node, tmp_path, broken)
+    until(lambda: log.read_text().count("offering nothing for now, since the NVIDIA driver does not") > 1)
+    assert node.plugins[-1].poll() is None and not node.kubelet.has_registration()
 
 
 def test_the_plugin_registers_again_after_the_kubelet_restarts_or_hangs_up(node):
@@ -290,3 +299,15 @@ def test_after_a_change_of_mode_a_share_of_slots_goes_when_its_processes_have_en
         until(lambda: len(node.remains()) == 2)
         assert running.exists()
     until(lambda: node.remains() == [])
+
+
+def test_after_a_change_of_mode_a_claims_share_gives_up_its_slots_when_it_has_ended(node, api, lone_plugin):
+    lone_plugin.host, lone_plugin.cdi, lone_plugin.state = node.host, node.cdi, node.state
+    lone_plugin.start().prepare(claim := api.add_claim("one", compute="100"))
+    lone_plugin.kill()
+    with process_in(lone_plugin.folder_of(claim)):
+        node.start()
+        node.kubelet.pods = BYSTANDERS
+        until(lambda: "still has processes" in node.plugins[-1].log.read_text())
+        assert node.kubelet.healthy == node.kubelet.slots[4:]
+    until(lambda: node.kubelet.healthy == node.kubelet.slots and node.remains() == [])

@@ -6,6 +6,7 @@ Messages are written by their field numbers, so that a mistake in the plugin's p
 import collections
 import concurrent.futures
 import contextlib
+import fcntl
 import functools
 import itertools
 import json
@@ -59,6 +60,13 @@ def decode(data):
 
 def each(number, values):
     return [(number, value) for value in values]
+
+
+@contextlib.contextmanager
+def process_in(folder):
+    with (folder / "lease").open() as lease:
+        fcntl.lockf(lease, fcntl.LOCK_SH)
+        yield
 
 
 def until(condition):
