@@ -155,6 +155,17 @@ TEST_F(ClaimOnNode, ItsClasssBoundsHoldAlsoIfItSaysNothing) {
   EXPECT_EQ(with(R"({"maxCeiling": 100})", "{}", "0").portions[0].ceiling, std::nullopt);
 }
 
+TEST_F(ClaimOnNode, OneClassDoesNotLiftAnothersBounds) {
+  add_result("strict", "gpu-a", "1Gi", "0");
+  add_result("loose", "gpu-b", "1Gi", "10");
+  add_config("FromClass", R"({"maxCeiling": 50, "maxPriority": "low"})");
+  add_config("FromClass", R"({"maxCeiling": 100, "maxPriority": "high"})");
+  EXPECT_EQ(read().grant.portions[0].ceiling, 50);
+  EXPECT_EQ(read().grant.priority, Priority::kLow);
+  add_config("FromClaim", R"({"ceiling": 90})", "strict");
+  expect_refusal("maxCeiling of 50%");
+}
+
 TEST_F(ClaimOnNode, BadParametersAreRefusedWithTheirCause) {
   const std::pair<const char*, const char*> cases[] = {
       {R"({"ceiling": 20})", "the ceiling of 20% is below the claim's compute of 30%"},

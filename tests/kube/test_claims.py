@@ -1,6 +1,7 @@
 """Claims that the real scheduler has placed become shares, and shares go when their claims have."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 from cluster_api import ApiError, path_of, until
 from dra_api import Reply
@@ -8,6 +9,7 @@ from dra_plugin import DRIVER, add_claim, add_pod, placed, request, results_of, 
 from support import GIB, MIB
 from support.namespaces import container, image_of_this_machine, require_namespaces
 from support.simulator import CARD_BYTES, CONTEXT_BYTES, RESERVED_BYTES, UUIDS
+from support.slots import process_in
 from support.worker import Worker
 
 
@@ -149,10 +151,50 @@ def test_a_share_is_not_collected_while_it_has_processes(api, lone_plugin, jobs,
     lone_plugin.start(every=0.02).prepare(api.add_claim("one"))
     worker = start_container(jobs, lone_plugin, tmp_path / "image")
     del api.claims["one"]
-    lone_plugin.wait_for_log("stays: .*process")
+    lone_plugin.wait_for_log("stays as it is: .*process")
     assert len(lone_plugin.cdi_files()) == 1 and worker.room() == GIB - CONTEXT_BYTES
     worker.exit()
     until(lambda: lone_plugin.shares() == lone_plugin.cdi_files() == [])
+
+
+def test_a_claim_gets_the_room_of_one_deleted_by_force_as_soon_as_that_has_ended(api, lone_plugin):
+    lone_plugin.start(every=1000).prepare(old := api.add_claim("old", compute="100"))
+    del api.claims["old"]
+    new = api.add_claim("new", compute="100")
+    with process_in(lone_plugin.folder_of(old)):
+        [refused] = lone_plugin.kubelet.prepare(new, timeout=1)
+        assert "claim default/old holds 100%" in refused.error
+    with ThreadPoolExecutor() as pool:
+        with process_in(lone_plugin.folder_of(old)):
+            preparing = pool.submit(lone_plugin.prepare, new)
+            wait_for_reviews(api, "old")
+        preparing.result()
+    assert lone_plugin.shares() == [share_of(new)]
+
+
+def test_a_share_follows_a_claim_that_is_allocated_anew_until_the_kubelet_unprepares_it(api, lone_plugin):
+    claim = api.add_claim("one")
+    lone_plugin.start(every=0.02).prepare(claim)
+    status = claim.pop("status")
+    until(lambda: lone_plugin.shares() == [])
+    claim["status"] = status
+    until(lone_plugin.cdi_files)
+
+    device = UUIDS[1].lower()
+    with process_in(lone_plugin.folder_of(claim)):
+        results_of(claim)[0].update(device=device, pool=f"here/{device}")
+        lone_plugin.wait_for_log("allocated anew, but .* still has processes")
+        assert UUIDS[0] in lone_plugin.policy(claim)
+    until(lambda: lone_plugin.log.count("made the share") == 2)
+    assert UUIDS[1] in lone_plugin.policy(claim)
+
+    del claim["status"]
+    until(lambda: lone_plugin.shares() == [])
+    assert lone_plugin.kubelet.unprepare(claim) == [""]
+    claim["status"] = status
+    lone_plugin.prepare(other := api.add_claim("other"))
+    wait_for_reviews(api, "other")
+    assert lone_plugin.shares() == [share_of(other)]
 
 
 def test_a_stale_answer_does_not_take_the_share_of_a_claim_that_was_prepared_meanwhile(api, lone_plugin):

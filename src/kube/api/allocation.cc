@@ -82,8 +82,10 @@ Demand demand_of(const Json& result, const std::vector<Setting>& settings) {
     }
     if (setting.parameters.ceiling) demand.ceiling_from = &setting;
     if (setting.parameters.priority) demand.priority_from = &setting;
-    demand.max_ceiling = setting.parameters.max_ceiling.value_or(demand.max_ceiling);
-    demand.max_priority = setting.parameters.max_priority.value_or(demand.max_priority);
+    // Kubernetes 1.34 gives each class's config to all of a claim's requests, so no bound may lift another.
+    demand.max_ceiling = std::min(demand.max_ceiling, setting.parameters.max_ceiling.value_or(100));
+    demand.max_priority =
+        std::min(demand.max_priority, setting.parameters.max_priority.value_or(Priority::kHigh));
   }
   return demand;
 }
@@ -160,7 +162,7 @@ Allocation allocation_of(const Json& claim, const std::string& uid, const std::s
   if (demands.empty()) refuse("the claim has no device of {}", kDriver);
 
   node::Grant& grant = allocation.grant;
-  grant.share = std::string(kClaimSharePrefix) + uid;
+  grant.share = std::string(node::kClaimSharePrefix) + uid;
   for (const auto& [uuid, on_gpu] : by_gpu) grant.portions.push_back(portion_of(uuid, on_gpu));
   grant.priority = priority_of(demands);
   grant.owner = owner_of(claim);

@@ -1,5 +1,6 @@
 #include "kube/api/claims.h"
 
+#include "kube/api/backoff.h"
 #include "kube/api/json.h"
 #include "kube/api/log.h"
 #include "kube/api/names.h"
@@ -17,7 +18,13 @@ void remove_if_idle(node::Node& node, const std::string& share) try {
 
 std::string share_of_claim(const ClaimName& claim) {
   check_name("the claim's UID", claim.uid);
-  return std::string(kClaimSharePrefix) + claim.uid;
+  return std::string(node::kClaimSharePrefix) + claim.uid;
+}
+
+// In all that the scheduler counts.
+bool takes_the_same(const node::Grant& one, const node::Grant& other) {
+  const auto counted = [](const node::Portion& it) { return std::tie(it.gpu, it.memory, it.guarantee); };
+  return std::ranges::equal(one.portions, other.portions, {}, counted, counted);
 }
 
 }  // namespace
@@ -42,7 +49,27 @@ class Claims::Turn {
   std::string uid_;
 };
 
+// After a refusal the kubelet waits for a minute or more, so room that is about to be free is waited for.
 PreparedClaim Claims::prepare(const ClaimName& claim, Duration patience) {
+  const Time deadline = Clock::now() + patience;
+  Backoff pauses(200ms, 2s);
+  for (bool may_change = true;;) {
+    try {
+      return prepare_once(claim, std::max<Duration>(deadline - Clock::now(), 0s));
+    } catch (const node::NoRoom&) {
+      if (!may_change) throw;
+    }
+    try {
+      review();
+      may_change = false;
+    } catch (const std::runtime_error&) {
+      sleep_for(std::clamp<Duration>(deadline - Clock::now(), 0s, pauses.next()));
+      may_change = Clock::now() < deadline;
+    }
+  }
+}
+
+PreparedClaim Claims::prepare_once(const ClaimName& claim, Duration patience) {
   const Turn turn(*this, claim.uid);
   const std::optional<node::Grant> earlier = grant_of(claim);
   // Even a prepared claim is read, since it may have been allocated anew while the kubelet was away.
@@ -63,6 +90,7 @@ PreparedClaim Claims::prepare(const ClaimName& claim, Duration patience) {
 
 void Claims::unprepare(const ClaimName& claim) {
   const Turn turn(*this, claim.uid);
+  set_owed(claim, false);
   const bool was_prepared = grant_of(claim).has_value();
   node_.unprepare(share_of_claim(claim));
   if (was_prepared) note("unprepared the claim {}/{}", claim.name_space, claim.name);
@@ -70,20 +98,18 @@ void Claims::unprepare(const ClaimName& claim) {
 
 void Claims::review() {
   std::string problem;
-  for (const node::Grant& grant : node_.prepared()) {
-    if (!grant.share.starts_with(kClaimSharePrefix)) {
-      remove_if_idle(node_, grant.share);
-      continue;
-    }
+  const auto attempt = [&](const std::string& share, const std::function<void()>& work) {
     try {
-      review(grant);
+      work();
     } catch (const std::exception& error) {
       const auto* refusal = dynamic_cast<const ApiError*>(&error);
       // The rest would fare no better, and take as long.
       if (refusal != nullptr && (refusal->status == 0 || refusal->status == 429)) throw;
-      if (problem.empty()) problem = fmt::format("the share {} stays: {}", grant.share, error.what());
+      if (problem.empty()) problem = fmt::format("the share {} stays as it is: {}", share, error.what());
     }
-  }
+  };
+  for (const node::Grant& grant : node_.prepared()) attempt(grant.share, [&] { review(grant); });
+  for (const auto& entry : owed()) attempt(share_of_claim(entry.second), [&] { follow(entry.second); });
   if (!problem.empty()) refuse("{}", problem);
 }
 
@@ -113,22 +139,65 @@ PreparedClaim Claims::prepare_again(const node::Grant& grant) {
 }
 
 void Claims::review(const node::Grant& grant) {
-  if (grant.owner.claim.empty()) refuse("the name of its claim is not on record");
+  if (!grant.share.starts_with(node::kClaimSharePrefix)) return remove_if_idle(node_, grant.share);
   const ClaimName claim{grant.owner.name_space, grant.owner.claim,
-                        grant.share.substr(kClaimSharePrefix.size())};
-  // The first look takes no turn, so that a slow API server cannot hold up the kubelet's calls.
-  const Json seen = read(claim);
-  if (is_allocated_on(seen, claim.uid, node_name_) && owner_of(seen) == grant.owner) return;
-
-  const Turn turn(*this, claim.uid);
-  if (!grant_of(claim)) return;
-  if (const Json object = read(claim); is_allocated_on(object, claim.uid, node_name_)) {
-    node_.relabel(grant.share, owner_of(object));
-  } else {
-    node_.unprepare(grant.share);
-    note("removed the share {}, since the claim {}/{} has gone from this node", grant.share, claim.name_space,
-         claim.name);
+                        grant.share.substr(node::kClaimSharePrefix.size())};
+  if (claim.name.empty()) {
+    // So it also looks while it is being made or removed.
+    const Turn turn(*this, claim.uid);
+    if (const auto now = grant_of(claim); now && now->owner.claim.empty())
+      refuse("the name of its claim is not on record");
+    return;
   }
+  // The first look takes no turn, so that a slow API server cannot hold up the kubelet's calls.
+  if (const Json seen = read(claim); is_allocated_on(seen, claim.uid, node_name_)) {
+    const node::Grant wanted = allocation_of(seen, claim.uid, node_name_).grant;
+    if (wanted.owner == grant.owner && takes_the_same(wanted, grant)) return;
+  }
+  follow(claim);
+}
+
+// Makes the share what the claim says now, unless the kubelet has unprepared it.
+void Claims::follow(const ClaimName& claim) {
+  const Turn turn(*this, claim.uid);
+  const std::optional<node::Grant> grant = grant_of(claim);
+  if (!grant && !owed().contains(claim.uid)) return;
+  const Json object = read(claim);
+  if (!is_allocated_on(object, claim.uid, node_name_)) {
+    if (grant) {
+      node_.unprepare(grant->share);
+      note("removed the share {}, since the claim {}/{} has gone from this node", grant->share,
+           claim.name_space, claim.name);
+    }
+    return set_owed(claim, text_at(object, "metadata.uid") == claim.uid);
+  }
+  const node::Grant wanted = allocation_of(object, claim.uid, node_name_).grant;
+  node_.relabel(wanted.share, wanted.owner);
+  if (!grant || !takes_the_same(wanted, *grant)) {
+    set_owed(claim, true);  // The old share may go, and the new one not fit yet.
+    try {
+      node_.prepare(wanted);
+    } catch (const std::runtime_error& error) {
+      refuse("the claim {}/{} has been allocated anew, but {}", claim.name_space, claim.name, error.what());
+    }
+    note("made the share {} again, since the claim {}/{} has been allocated anew", wanted.share,
+         claim.name_space, claim.name);
+  }
+  set_owed(claim, false);
+}
+
+void Claims::set_owed(const ClaimName& claim, bool is_owed) {
+  const std::lock_guard lock(mutex_);
+  if (is_owed) {
+    owed_[claim.uid] = claim;
+  } else {
+    owed_.erase(claim.uid);
+  }
+}
+
+std::map<std::string, ClaimName> Claims::owed() {
+  const std::lock_guard lock(mutex_);
+  return owed_;
 }
 
 }  // namespace aliquot::kube

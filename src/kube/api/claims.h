@@ -1,6 +1,7 @@
 #pragma once
 
 #include <condition_variable>
+#include <map>
 #include <set>
 
 #include "kube/api/allocation.h"
@@ -20,8 +21,12 @@ struct PreparedClaim {
   std::vector<AllocatedDevice> devices;
 };
 
-// Keeps a share for each claim that the kubelet has prepared. The shares are its only record, so it can be
-// killed at any point. Any thread may call.
+// Keeps a share for each claim that the kubelet has prepared. It can be killed at any point, and any thread
+// may call.
+//
+// A pod that is deleted by force gives up its claim before the kubelet has ended it. The scheduler may give
+// that room to another claim at once. It may also allocate the same claim anew, which the kubelet then takes
+// to be prepared already.
 class Claims {
  public:
   Claims(ApiClient& api, node::Node& node, std::string node_name)
@@ -30,8 +35,8 @@ class Claims {
   PreparedClaim prepare(const ClaimName& claim, Duration patience);
   void unprepare(const ClaimName& claim);
 
-  // Removes the shares whose claims have gone from this node, and gives the others their present pods.
-  // Throws at the end if it could not deal with one.
+  // Removes the shares whose claims have gone from this node, and gives the others their present pods and
+  // allocations. Throws at the end if it could not deal with one.
   void review();
 
  private:
@@ -39,8 +44,12 @@ class Claims {
 
   nlohmann::json read(const ClaimName& claim, Duration patience = ApiClient::kPatience);
   std::optional<node::Grant> grant_of(const ClaimName& claim);
+  PreparedClaim prepare_once(const ClaimName& claim, Duration patience);
   PreparedClaim prepare_again(const node::Grant& grant);
   void review(const node::Grant& grant);
+  void follow(const ClaimName& claim);
+  void set_owed(const ClaimName& claim, bool is_owed);
+  std::map<std::string, ClaimName> owed();
 
   ApiClient& api_;
   node::Node& node_;
@@ -48,6 +57,8 @@ class Claims {
   std::mutex mutex_;
   std::condition_variable turn_ended_;
   std::set<std::string> busy_;  // UIDs
+  // By UID: claims that the kubelet has not unprepared, and whose shares a review may have taken.
+  std::map<std::string, ClaimName> owed_;
 };
 
 }  // namespace aliquot::kube

@@ -8,7 +8,6 @@ namespace aliquot::kube {
 
 constexpr const char* kDriver = "gpu.aliquot.internal";
 constexpr const char* kResourceApi = "/apis/resource.k8s.io/v1";
-constexpr std::string_view kClaimSharePrefix = "claim-";
 
 // A device is named after its UUID, which unlike its index survives the loss of another GPU.
 std::string device_name(const std::string& uuid);

@@ -165,8 +165,7 @@ void Publisher::give_up_unless_shared(const Json& slice) {
   for (const Json& each : list_slices()) withdraw(each);
   const std::string message = fmt::format(
       "the API server drops the fields that let claims share a GPU, so no GPU is offered; turn on the "
-      "feature "
-      "gate DRAConsumableCapacity in the API server, the scheduler and the kubelet, {}",
+      "feature gate DRAConsumableCapacity in the API server, the scheduler and the kubelet, {}",
       kSlotsAdvice);
   record_event(message);
   refuse("{}", message);
