@@ -36,7 +36,7 @@ set(core addresses backing capture context driver graph graph_memory image launc
          timeline tools transfer)
 set(api allocation arrays capturing contexts copies devices events graph_building graph_queries graph_running
         launches legacy memsets modules pointers sharing startup streams virtual_memory)
-set(recent extended_launch graph_allocation green_contexts libraries pools)
+set(recent checkpoints extended_launch graph_allocation green_contexts libraries pools)
 foreach(folder core api recent)
   list(TRANSFORM ${folder} REPLACE ".+" "cuda/${folder}/\\0.cc")
 endforeach()

@@ -18,6 +18,11 @@ std::uint64_t number(const char* variable, std::uint64_t otherwise = 0) {
   return text.empty() ? otherwise : parse_number(text, variable);
 }
 
+std::optional<Nanos> milliseconds_if_set(const char* variable) {
+  const std::uint64_t value = number(variable, UINT64_MAX);
+  return value != UINT64_MAX ? std::optional<Nanos>(std::chrono::milliseconds(value)) : std::nullopt;
+}
+
 PidMode pid_mode() {
   const auto text = text_of("ALIQUOT_SIM_PIDS");
   if (text.empty() || text == "local") return PidMode::kLocal;
@@ -35,6 +40,7 @@ const Knobs& knobs() {
       .graphics_bytes = number("ALIQUOT_SIM_GRAPHICS_MIB") * kMiB,
       .decoder_percent = static_cast<unsigned>(number("ALIQUOT_SIM_DECODER_PERCENT")),
       .nvml_lag = std::chrono::milliseconds(number("ALIQUOT_SIM_NVML_LAG_MS")),
+      .checkpoint_time = milliseconds_if_set("ALIQUOT_SIM_CHECKPOINT_MS"),
       .pids = pid_mode(),
       .both_lists = number("ALIQUOT_SIM_BOTH_LISTS") != 0,
       .mps = number("ALIQUOT_SIM_MPS") != 0,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,6 +19,7 @@ struct Knobs {
   Bytes graphics_bytes;
   unsigned decoder_percent;
   Nanos nvml_lag;
+  std::optional<Nanos> checkpoint_time;
   PidMode pids;
   bool both_lists;
   bool mps;

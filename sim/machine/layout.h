@@ -25,12 +25,29 @@ struct Holding {
   std::atomic<bool> graphics;
 };
 
-// Written by its process only, except that anyone clears the serial number of a dead one.
+// As CUprocessState, and then a process whose restore has failed.
+enum class Stage : std::uint32_t { kRunning, kLocked, kCheckpointed, kLost };
+
+// Written by its process only, except that anyone clears the serial number of a dead one, and checkpoints it.
 struct alignas(64) Slot {
   std::atomic<std::uint64_t> serial;
   std::atomic<std::uint32_t> pid;
+  std::atomic<std::int32_t> restore_thread;  // zero if the process has none
   std::array<Holding, kGpus> holdings;
+  std::atomic<std::uint32_t> tagged_stage;  // It counts only for the serial number in its upper bits.
+  std::atomic<std::uint32_t> managed_allocations;
+  std::atomic<Nanos> step_ends;  // of the checkpoint or restore that led to the stage
+
+  std::uint32_t tag() const { return static_cast<std::uint32_t>(serial << 2); }
+  Stage stage() const {
+    const std::uint32_t found = tagged_stage ^ tag();
+    return found < 4 ? static_cast<Stage>(found) : Stage::kRunning;
+  }
+  void set_stage(Stage stage) { tagged_stage = tag() | static_cast<std::uint32_t>(stage); }
+  bool is_in_step() const { return now() < step_ends.load(); }
+  bool is_off_the_card() const { return stage() >= Stage::kCheckpointed && !is_in_step(); }
 };
+static_assert(sizeof(Slot) == 64, "the layout is a released format");
 
 // A ring of a process's recent figures, from which NVML can report late.
 struct History {

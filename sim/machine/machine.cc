@@ -154,9 +154,9 @@ GpuUse Machine::use_of(int gpu) const {
   for (std::uint32_t index = 0; index < layout_->slots_used; ++index) {
     const Slot& slot = layout_->slots[index];
     const Holding& holding = slot.holdings[gpu];
-    const ProcessUse process{
-        {slot.serial, index}, slot.pid, holding.bytes, holding.contexts, holding.graphics};
+    ProcessUse process{{slot.serial, index}, slot.pid, holding.bytes, holding.contexts, holding.graphics};
     if (process.owner.serial == 0) continue;
+    if (slot.is_off_the_card()) process = {process.owner, process.pid, 0, 0, false};
     use.used += process.bytes + process.contexts * kUnlistedContextBytes;
     use.processes.push_back(process);
   }

@@ -27,6 +27,9 @@ Tenant::Tenant(Machine& machine) : machine_(machine), locks_(machine.reopen()) {
       slot.holdings[gpu].graphics = false;
       shared.histories[index][gpu].count = 0;
     }
+    slot.restore_thread = 0;
+    slot.managed_allocations = 0;
+    slot.step_ends = Nanos{};
     slot.pid = getpid();
     machine.announce_pid(index);
     owner_ = {++shared.last_serial, index};

@@ -20,7 +20,8 @@ class Tenant {
 
   Machine& machine() const { return machine_; }
   Owner owner() const { return owner_; }
-  Holding& holding(int gpu) const { return machine_.shared().slots[owner_.slot].holdings[gpu]; }
+  Slot& slot() const { return machine_.shared().slots[owner_.slot]; }
+  Holding& holding(int gpu) const { return slot().holdings[gpu]; }
 
   // False if the card lacks the room.
   bool take(int gpu, Bytes bytes);

@@ -22,6 +22,8 @@ T& out(T* pointer) {
 
 // Throws NVML_ERROR_UNINITIALIZED outside nvmlInit and nvmlShutdown.
 Machine& machine();
+// As in driver 580, NVML is locked together with its process.
+void wait_while_checkpointed();
 int gpu_of(nvmlDevice_t device);
 void copy_text(std::string_view text, char* buffer, unsigned size);
 
@@ -41,7 +43,7 @@ nvmlReturn_t call_any_time(const char* function, const Body& body) {
 template <class Body>
 nvmlReturn_t call(const char* function, const Body& body) {
   return call_any_time(function, [&] {
-    machine();
+    wait_while_checkpointed();
     body();
   });
 }

@@ -1,4 +1,6 @@
 // Starting NVML, and what it says about the system as a whole.
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -29,6 +31,17 @@ void stop() {
 std::string nvml_version() { return std::to_string(kCudaVersion / 1000) + "." + std::string(kDriverVersion); }
 
 }  // namespace
+
+void wait_while_checkpointed() {
+  const Layout& shared = machine().shared();
+  for (std::uint32_t index = 0; index < shared.slots_used; ++index) {
+    const Slot& slot = shared.slots[index];
+    while (slot.stage() != Stage::kRunning && slot.pid == static_cast<std::uint32_t>(getpid()) &&
+           machine().is_locked(slot_byte(index))) {
+      usleep(1000);
+    }
+  }
+}
 
 Machine& machine() {
   require(references > 0, NVML_ERROR_UNINITIALIZED);

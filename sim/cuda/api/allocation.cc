@@ -24,7 +24,11 @@ void* add_addressable(Kind kind, Context& context, Bytes size, void* data) {
   const auto backing =
       std::make_shared<Backing>(kind == Kind::kManaged ? context.gpu : kHost, plausible(size), data);
   void* start = backing->contents().data();
-  add_region({address_of(start), size, kind, &context, backing});
+  Region& region = add_region({address_of(start), size, kind, &context, backing});
+  if (kind == Kind::kManaged) {
+    ++tenant().slot().managed_allocations;
+    region.place = std::shared_ptr<void>(nullptr, [](void*) { --tenant().slot().managed_allocations; });
+  }
   return start;
 }
 

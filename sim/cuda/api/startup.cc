@@ -1,8 +1,11 @@
 // The calls that work before cuInit.
 #include <dlfcn.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <string>
+#include <thread>
 
 #include "base/identity.h"
 #include "base/knobs.h"
@@ -25,6 +28,22 @@ void reenter_through_global_scope(unsigned flags) {
   }
   if (void* found = dlsym(program, "cuInit")) reinterpret_cast<decltype(&cuInit)>(found)(flags);
   inside = false;
+}
+
+// A restore starts the driver again, on a thread of its own, and ends only when that is done.
+void start_restore_thread() {
+  static std::atomic_flag started;
+  if (started.test_and_set()) return;
+  Slot& slot = tenant().slot();
+  std::thread([&slot] {
+    slot.restore_thread = static_cast<std::int32_t>(syscall(SYS_gettid));
+    for (;; std::this_thread::sleep_for(5ms)) {
+      if (slot.step_ends.load() != Nanos::max()) continue;
+      reenter_through_global_scope(0);
+      slot.step_ends = now();
+    }
+  }).detach();
+  while (slot.restore_thread == 0) std::this_thread::yield();
 }
 
 // Through this library's own handle: another with the same SONAME may come first in the global scope.
@@ -87,6 +106,7 @@ CUresult cuInit(unsigned flags) {
     require(flags == 0);
     if (knobs().reentrant_init) reenter_through_global_scope(flags);
     initialize();
+    if (knobs().reentrant_init) start_restore_thread();
     load_injection();
   });
 }

@@ -3,8 +3,10 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <csignal>
 #include <cstdlib>
 #include <stdexcept>
+#include <thread>
 
 #include "base/knobs.h"
 
@@ -43,6 +45,21 @@ std::vector<int> visible_gpus() {
   }
   require(!visible.empty(), CUDA_ERROR_NO_DEVICE);
   return visible;
+}
+
+// What driver 580 does with a call while the process is locked or checkpointed.
+void wait_until_unlocked(std::string_view function) {
+  const auto is_any = [&](std::initializer_list<std::string_view> stems) {
+    return std::ranges::find(stems, function.substr(0, function.find('_'))) != stems.end();
+  };
+  if (is_any({"cuCtxGetCurrent", "cuCtxSetCurrent", "cuCtxGetDevice", "cuDeviceGetCount"})) return;
+  if (tenant().slot().stage() >= Stage::kCheckpointed && is_any({"cuEventQuery", "cuCtxSynchronize"})) {
+    std::signal(SIGSEGV, SIG_DFL);
+    sigset_t none{};
+    pthread_sigmask(SIG_SETMASK, &none, nullptr);
+    std::raise(SIGSEGV);
+  }
+  while (tenant().slot().stage() != Stage::kRunning) std::this_thread::sleep_for(1ms);
 }
 
 void after_fork_in_child() {
@@ -107,6 +124,7 @@ Admission::Admission(std::string_view function) {
   require(code == CUDA_SUCCESS, code);
   ThreadState& thread = this_thread();
   require(!thread.in_host_function, CUDA_ERROR_NOT_PERMITTED);
+  if (tenant().slot().stage() != Stage::kRunning) wait_until_unlocked(function);
   thread.per_thread_call = function.ends_with("_ptsz") || function.ends_with("_ptds");
   the<std::mutex>().lock();
 }
