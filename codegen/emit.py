@@ -5,11 +5,7 @@ from codegen.header import Function
 
 # For functions of a driver that is newer than the build.
 SPARE_STUBS = 512
-
-
-def stub_names(api: Api) -> list[str]:
-    hooked = {hook.function.name for hook in api.hooks()}
-    return [name for name in api.names if name not in hooked]
+STUB_BYTES = 32  # as in stubs.inc
 
 
 def typed_table(api: Api) -> str:
@@ -62,7 +58,13 @@ def definition(api: Api, hook: Hook) -> str:
     return exported(function, [call, f"return {hook_body(api, hook)}"])
 
 
-def library(api: Api, headers: list[str], definitions: dict[str, str], table_name: str) -> str:
+def gated(function: Function) -> str:
+    arguments = "".join(f", {p.name}" for p in function.parameters)
+    target = f'static constinit Forwarded forwarded{{"{function.name}", nullptr}}'
+    return exported(function, [target, f"return call_gated(forwarded{arguments})"])
+
+
+def library(api: Api, headers: list[str], definitions: dict[str, str]) -> str:
     """The source of a library that defines these functions, and has stubs for the others."""
     includes = "".join(f'#include "{path}"\n' for path in [*api.rules["includes"], *headers])
     stubs = [name for name in api.names if name not in definitions]
@@ -76,15 +78,15 @@ using namespace aliquot;
 using namespace aliquot::shim;
 {"".join(definitions.values())}
 extern "C" {{
-constinit std::atomic<void*> aliquot_stub_targets[{len(stubs) + SPARE_STUBS}]{{}};
 [[gnu::visibility("hidden")]] extern const char aliquot_spare_name_slots[{SPARE_STUBS}][128];
+[[gnu::visibility("hidden")]] extern char aliquot_first_stub[], aliquot_first_spare_stub[];
 }}
 
 // Not a static of the function, whose guard would be a lock.
 static const Hook kHooks[] = {{
 {table}}};
 
-std::span<const Hook> shim::{table_name}() {{ return kHooks; }}
+std::span<const Hook> shim::wrappers() {{ return kHooks; }}
 
 std::span<const char* const> shim::declared_names() {{
   static constexpr const char* kNames[] = {{
@@ -98,13 +100,25 @@ const char* shim::name_of_stub(unsigned index) {{
   return index < {len(stubs)} ? kNames[index] : aliquot_spare_name_slots[index - {len(stubs)}];
 }}
 
-std::atomic<void*>& shim::target_of_stub(unsigned index) {{ return aliquot_stub_targets[index]; }}
+std::atomic<void*>& shim::target_of_stub(unsigned index) {{
+  static constinit std::atomic<void*> known[{len(stubs) + SPARE_STUBS}]{{}};
+  return known[index];
+}}
+
+void* shim::address_of_stub(unsigned index) {{
+  if (index < {len(stubs)}) return aliquot_first_stub + {STUB_BYTES} * index;
+  index -= {len(stubs)};
+  return index < {SPARE_STUBS} ? aliquot_first_spare_stub + {STUB_BYTES} * index : nullptr;
+}}
 """
 
 
-def hooks(api: Api) -> str:
+def plain_definitions(api: Api) -> dict[str, str]:
+    """The hooks, and after them CUDA's other functions, which must pass the gate."""
     definitions = {hook.function.name: definition(api, hook) for hook in api.hooks()}
-    return library(api, ["shim/exports.h"], definitions, "hooks")
+    if api.key == "cuda":
+        definitions |= {name: gated(each) for name, each in api.functions.items() if name not in definitions}
+    return definitions
 
 
 def stubs(names: list[str]) -> str:
@@ -144,10 +158,12 @@ inline bool changes_the_gpu(std::string_view name) {{
 
 def sources(api: Api) -> dict[str, str]:
     """The text of each generated file, by name."""
+    definitions = plain_definitions(api)
+    header = "shim/gated_call.h" if api.key == "cuda" else "shim/exports.h"
     files = {
         f"{api.key}_functions.h": typed_table(api),
-        f"{api.key}_hooks.cc": hooks(api),
-        f"{api.key}_stubs.S": stubs(stub_names(api)),
+        f"{api.key}_hooks.cc": library(api, [header], definitions),
+        f"{api.key}_stubs.S": stubs([name for name in api.names if name not in definitions]),
         f"{api.key}_exports.map": version_script(api),
     }
     if "refused" in api.rules:

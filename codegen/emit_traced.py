@@ -131,11 +131,11 @@ def wrappers(api: Api, stubs: list[str]) -> str:
         "shim/traced_call.h",
         *api.rules.get("traced_includes", []),
     ]
-    return f"""{emit.library(api, headers, definitions, "wrappers")}
+    return f"""{emit.library(api, headers, definitions)}
 static constinit Route routes[{len(indexes) + len(stubs) + emit.SPARE_STUBS}];
 
 constinit const Traced shim::traced_library{{
-    trace::{api.key}_schema, driver::{api.key}, routes, {len(stubs)}, {emit.SPARE_STUBS}}};
+    trace::{api.key}_schema, driver::{api.key}, routes}};
 """
 
 

@@ -9,7 +9,7 @@ target_include_directories(unit_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(unit_tests PRIVATE ALIQUOT_BUILD_DIR="${PROJECT_BINARY_DIR}")
 target_compile_options(unit_tests PRIVATE -O0)
 set_source_files_properties(compute/turns_test.cc PROPERTIES COMPILE_OPTIONS -O1)  # It simulates minutes.
-target_link_libraries(unit_tests PRIVATE aliquot_cli aliquot_compute aliquot_memory aliquot_recorder GTest::gmock GTest::gtest_main)
+target_link_libraries(unit_tests PRIVATE aliquot_cli aliquot_park aliquot_recorder GTest::gmock GTest::gtest_main)
 add_dependencies(unit_tests classification elf_fixtures)
 
 add_executable(sample_completions cli/sample_completions.cc)

@@ -107,7 +107,12 @@ File join_lessees(const std::string& folder) {
 
 void update_policy(const std::string& folder, Limits limits) {
   const std::string old = File::try_open(policy_path(folder), O_RDONLY).read_up_to(64 << 10);
-  limits.paused = contains(split(old, "\n"), "paused");
+  // What only `aliquot` sets stays.
+  for (const std::string& line : split(old, "\n")) {
+    constexpr std::string_view kParkAfter = "park-after ";
+    limits.paused = limits.paused || line == "paused";
+    if (line.starts_with(kParkAfter)) limits.park_after = parse_duration(line.substr(kParkAfter.size()));
+  }
   if (old == format_policy(limits)) return;
   const std::string scratch = scratch_in(folder);
   write_new_policy(scratch, limits);

@@ -87,6 +87,7 @@ void enter_described(const Variables& variables, Shares& shares) {
   // The tenant keeps the limits of its first process. One that has other values is held to both.
   Limits found = read_policy(enter_as(identity));
   found.paused = false;
+  found.park_after.reset();
   if (found != limits && limits != Limits{}) enter_as(identity + format_policy(limits));
 }
 

@@ -24,8 +24,9 @@ std::string variable(const char* name) {
 
 const StartingEnvironment& starting_environment() {
   return captured.get([] {
-    auto environment = std::make_unique<StartingEnvironment>(StartingEnvironment{
-        variable(kShareVariable), variable(kDriverDirVariable), variable("LD_LIBRARY_PATH")});
+    auto environment = std::make_unique<StartingEnvironment>(
+        StartingEnvironment{variable(kShareVariable), variable(kDriverDirVariable),
+                            variable("LD_LIBRARY_PATH"), variable(kProgramVariable)});
     // Variables can only add shares within the container's.
     if (const Container* container = enclosing_container()) {
       environment->shares = container->share + ":" + environment->shares;

@@ -45,8 +45,12 @@ File::~File() {
 
 File File::try_open(const std::string& path, int flags, mode_t mode) {
   // O_NONBLOCK: somebody else's file may be a pipe.
-  File file(
+  return adopt(
       static_cast<int>(syscall(SYS_openat, AT_FDCWD, path.c_str(), flags | O_CLOEXEC | O_NONBLOCK, mode)));
+}
+
+File File::adopt(int descriptor) {
+  File file(descriptor);
   if (!file || file.descriptor_ > STDERR_FILENO) return file;
   return File(fcntl(file.descriptor_, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
 }
@@ -86,8 +90,9 @@ void File::unlock_byte(off_t offset) const {
   fcntl(descriptor_, F_OFD_SETLK, &lock);
 }
 
-bool File::would_block(off_t offset, Lock kind) const {
+bool File::would_block(off_t offset, Lock kind, off_t bytes) const {
   struct flock lock = one_byte(type_of(kind), offset);
+  lock.l_len = bytes;
   return fcntl(descriptor_, F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
 }
 

@@ -43,6 +43,9 @@ class File {
   // On failure the result is closed and errno holds the cause.
   static File try_open(const std::string& path, int flags, mode_t mode = 0);
 
+  // Takes over a descriptor that is closed on exec, or -1.
+  static File adopt(int descriptor);
+
   explicit operator bool() const { return descriptor_ >= 0; }
   int descriptor() const { return descriptor_; }
   int release() { return std::exchange(descriptor_, -1); }
@@ -57,7 +60,7 @@ class File {
   void unlock_byte(off_t offset) const;
   // Whether a lock of this kind would be refused. Only exclusive locks refuse a shared one, and those take
   // the right to write the file.
-  bool would_block(off_t offset, Lock kind) const;
+  bool would_block(off_t offset, Lock kind, off_t bytes = 1) const;
 
  private:
   explicit File(int descriptor) : descriptor_(descriptor) {}

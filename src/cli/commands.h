@@ -14,6 +14,7 @@ struct LimitFlags {
   std::vector<std::string> guarantee;
   std::optional<std::string> priority;
   std::optional<std::string> gpus;
+  std::optional<std::string> park_after;
 
   bool operator==(const LimitFlags&) const = default;
 };
@@ -42,7 +43,10 @@ struct ProfileFlags {
                               std::vector<std::string> words);
 
 void set_limits(const std::string& share, const LimitFlags& flags, bool simulate);
-void set_paused(const std::string& share, bool paused);
+void pause_share(const std::string& share);
+void park_share(const std::string& share);
+void resume_share(const std::string& share);
+void run_park_keeper(int pid);
 
 struct TraceFlags {
   std::optional<std::string> output;

@@ -11,6 +11,7 @@
 #include "cli/outline_of_parser.h"
 #include "doctor/probe.h"
 #include "host/messages.h"
+#include "share/keeper_protocol.h"
 
 namespace aliquot {
 namespace {
@@ -29,6 +30,7 @@ struct Invocation {
   DoctorFlags doctor;
   std::string shell;
   std::optional<std::string> cdi_file;
+  int parked_pid = 0;
   int status = 0;
 };
 
@@ -55,6 +57,8 @@ void add_limit_flags(CLI::App& command, LimitFlags& flags) {
   add_single(command, "--priority", flags.priority, "high|normal|low", "Who goes first");
   add_single(command, "--gpus", flags.gpus, "LIST",
              "nvidia-smi's indexes, UUIDs, or auto for the GPU with most room");
+  add_single(command, "--park-after", flags.park_after, "TIME",
+             "Move its GPU memory to the host when it has been idle this long: 30s, 5m or 2h");
 }
 
 bool takes_job(const CLI::App& command) { return command.get_option_no_throw("--bind-cpus") != nullptr; }
@@ -115,8 +119,14 @@ void add_commands(CLI::App& program, Invocation& given) {
   CLI::App& set = add_for_share("set", "Change limits of a share; none clears one",
                                 [&] { set_limits(given.share, flags.limits, flags.simulate); });
   add_limit_flags(set, flags.limits);
-  add_for_share("pause", "Stop a share's GPU work", [&] { set_paused(given.share, true); });
-  add_for_share("resume", "Let a paused share work again", [&] { set_paused(given.share, false); });
+  add_for_share("pause", "Stop a share's GPU work", [&] { pause_share(given.share); });
+  add_for_share("park", "Move a share's GPU memory to the host until its next call",
+                [&] { park_share(given.share); });
+  add_for_share("resume", "Let a paused or parked share work again", [&] { resume_share(given.share); });
+  program.add_subcommand(parking::kKeeperCommand)
+      ->group("")
+      ->callback([&] { run_park_keeper(given.parked_pid); })
+      ->add_option("PID", given.parked_pid);
 
   CLI::App& create = add_for_share("create", "Make a share that outlives its processes", [&] {
     create_share(given.share, flags.limits, given.users, flags.simulate);

@@ -5,6 +5,7 @@
 #include "base/environment.h"
 #include "host/guarantees.h"
 #include "host/messages.h"
+#include "share/parking.h"
 #include "share/policy.h"
 
 namespace aliquot {
@@ -35,6 +36,12 @@ Priority priority_from(const std::string& text) try {
   return is_none(text) ? Priority::kNormal : parse_priority(text);
 } catch (const std::runtime_error& error) {
   refuse("--priority: {}", error.what());
+}
+
+std::optional<Duration> park_after_from(const std::string& text) try {
+  return is_none(text) ? std::nullopt : std::optional(parse_duration(text));
+} catch (const std::runtime_error& error) {
+  refuse("--park-after: {}", error.what());
 }
 
 // A value for all GPUs replaces the exceptions that the limit had.
@@ -87,6 +94,7 @@ Bytes room_on(const Card& card, const std::vector<Share>& running) {
 }
 
 std::string describe(std::optional<MemorySize> size) { return size ? to_string(*size) : "none"; }
+std::string describe(std::optional<Duration> time) { return time ? format_duration(*time) : "none"; }
 std::string describe(std::optional<double> percent) { return percent ? format_percent(*percent) : "none"; }
 
 }  // namespace
@@ -98,6 +106,8 @@ void check_values(const LimitFlags& flags) {
   for (const std::string& text : flags.compute) parse_setting<double>("--compute", text, parse_percent);
   for (const std::string& text : flags.guarantee) parse_setting<double>("--guarantee", text, parse_percent);
   if (flags.priority) priority_from(*flags.priority);
+  if (flags.park_after) park_after_from(*flags.park_after);
+  parking::wake_timeout();
   if (flags.gpus && split(*flags.gpus, ", ").empty())
     refuse("--gpus: give indexes or UUIDs with commas between, or auto");
 }
@@ -156,6 +166,7 @@ Limits changed_by(const LimitFlags& flags, Limits limits, const Cards& all, cons
   change<double>(limits.compute, "--compute", flags.compute, parse_percent, all, chosen);
   change<double>(limits.guarantee, "--guarantee", flags.guarantee, parse_percent, all, chosen);
   if (flags.priority) limits.priority = priority_from(*flags.priority);
+  if (flags.park_after) limits.park_after = park_after_from(*flags.park_after);
   for (const Card& card : chosen) {
     const double guarantee = guarantee_on(limits, card), ceiling = limits.compute.on(card.uuid).value_or(100);
     if (guarantee > ceiling) {
@@ -173,7 +184,13 @@ bool is_looser(const Limits& limits, const Limits& than, const Cards& all) {
            limits.compute.on(card.uuid).value_or(100) > than.compute.on(card.uuid).value_or(100) ||
            guarantee_on(limits, card) > guarantee_on(than, card);
   };
+  if (limits.park_after.value_or(Duration::max()) > than.park_after.value_or(Duration::max())) return true;
   return limits.priority > than.priority || std::ranges::any_of(cards_of(limits, all), gives_more);
+}
+
+void refuse_to_loosen(const ShareName& name) {
+  refuse("this command runs inside the share '{}', so it may not loosen it; run it from outside",
+         name.label());
 }
 
 void check_agreement(const LimitFlags& flags, const Limits& asked, const Share& share, const Cards& all) {
@@ -205,6 +222,8 @@ void check_agreement(const LimitFlags& flags, const Limits& asked, const Share& 
     if (concerns_card(flags.guarantee, asked.guarantee))
       compare("--guarantee", share.limits.guarantee.on(uuid), asked.guarantee.on(uuid));
   }
+  if (flags.park_after && share.limits.park_after != asked.park_after)
+    differs("--park-after", describe(share.limits.park_after), describe(asked.park_after));
   if (flags.priority && share.limits.priority != asked.priority) {
     differs("--priority", to_string(share.limits.priority), to_string(asked.priority));
   }

@@ -30,6 +30,7 @@ Limits changed_by(const LimitFlags& flags, Limits limits, const Cards& all, cons
 
 // Whether the first gives a share more of anything than the second.
 bool is_looser(const Limits& limits, const Limits& than, const Cards& all);
+[[noreturn]] void refuse_to_loosen(const ShareName& name);
 
 // Throws if a flag that was given says something else than the share that is being joined.
 void check_agreement(const LimitFlags& flags, const Limits& asked, const Share& share, const Cards& all);

@@ -1,9 +1,8 @@
-// The commands that change a share: set, pause and resume.
-
 #include "cli/commands.h"
 #include "cli/request.h"
 #include "host/guarantees.h"
 #include "host/messages.h"
+#include "host/parking_requests.h"
 #include "host/presence.h"
 #include "host/share_editor.h"
 #include "host/share_files.h"
@@ -11,11 +10,6 @@
 
 namespace aliquot {
 namespace {
-
-[[noreturn]] void refuse_to_loosen(const ShareName& name) {
-  refuse("this command runs inside the share '{}', so it may not loosen it; run it from outside",
-         name.label());
-}
 
 Cards cards_after(const LimitFlags& flags, const Limits& old, const Machine& machine,
                   const std::vector<Share>& others) {
@@ -41,7 +35,7 @@ void warn_if_over_quota(const std::string& folder, const Cards& cards) {
 void set_limits(const std::string& share, const LimitFlags& flags, bool simulate) {
   const ShareName name = ShareName::parse(share);
   if (flags == LimitFlags{})
-    refuse("name what to change: --memory, --compute, --guarantee, --priority or --gpus");
+    refuse("name what to change: --memory, --compute, --guarantee, --priority, --gpus or --park-after");
   check_values(flags);
   choose_driver(simulate);
   const StateFolder state;
@@ -67,7 +61,11 @@ void set_limits(const std::string& share, const LimitFlags& flags, bool simulate
   std::erase_if(raised,
                 [&](const Card& card) { return guarantee_on(limits, card) <= guarantee_on(old, card); });
   const GuaranteeClaim claim(state, name, limits, raised);
+  const auto requests = flags.park_after ? ParkingRequests::open(editor, name) : nullptr;
+  // A process of an earlier release could not read the policy any more, and would miss later changes.
+  if (requests && limits.park_after) requests->check_that_all_attend();
   editor.write(limits);
+  if (requests) requests->ring();
 
   if (flags.memory.empty()) return;
   warn_if_overbooked(limits, cards, others);
@@ -76,18 +74,6 @@ void set_limits(const std::string& share, const LimitFlags& flags, bool simulate
   } catch (const std::runtime_error& error) {
     warn("the change is made, but what the share holds is unknown: {}", error.what());
   }
-}
-
-void set_paused(const std::string& share, bool paused) {
-  const ShareName name = ShareName::parse(share);
-  const StateFolder state;
-  state.collect();
-  const ShareEditor editor(state, name);
-  Limits limits = editor.read();
-  if (limits.paused == paused) return;
-  if (!paused && editor.binds_caller()) refuse_to_loosen(name);
-  limits.paused = paused;
-  editor.write(limits);
 }
 
 }  // namespace aliquot

@@ -1,5 +1,7 @@
 #include "compute/pacer.h"
 
+#include "driver/gate.h"
+
 namespace aliquot::compute {
 namespace {
 
@@ -104,7 +106,7 @@ void Pacer::wait(Lane& lane, bool is_mid_round, const std::atomic<bool>& exiting
       if (is_awaited(situation)) return;
       hold = {};
       last_wait->cause = ThrottleCause::kPause;
-      sleep_for(5ms);
+      driver::gate.sleep_outside(5ms);
       continue;
     }
     if (!is_resting(situation, hold)) situation.turn = contest_.ask(situation.now, hold.since.has_value());

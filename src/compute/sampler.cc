@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "base/thread.h"
+#include "driver/gate.h"
 
 namespace aliquot::compute {
 namespace {
@@ -90,7 +91,10 @@ void Sampler::sample_until_idle() {
     const Time due = Clock::now() + interval;
     for_each_pacer([&](Pacer& pacer) { pacer.expect_sample(due - kMarkAllBeforeSample); });
     sleep_for(interval);
-    if (exiting_) return;
+    const driver::OwnPass pass;
+    if (exiting_ || !pass) return;
+    if (CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED; !std::exchange(is_relaxed_, true))
+      real::cuThreadExchangeStreamCaptureMode(&mode);
     const std::int64_t submitted_before = std::exchange(submitted, 0);
     for_each_pacer([&](Pacer& pacer) {
       pacer.sample();
@@ -109,14 +113,12 @@ void Sampler::sleep_until_work() {
     pacer.stop_sampling();
     has_work = has_work || pacer.has_work();
   });
-  if (has_work || exiting_) wake_now();
+  if ((has_work && !driver::gate.is_shut()) || exiting_) wake_now();
   sleep_while(asleep_, 1);
 }
 
 void Sampler::run() {
   prctl(PR_SET_TIMERSLACK, 1000UL);  // nanoseconds; by default a sleep may last 50 us longer
-  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-  real::cuThreadExchangeStreamCaptureMode(&mode);
   while (!exiting_) {
     try {
       sample_until_idle();

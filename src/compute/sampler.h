@@ -9,7 +9,7 @@ namespace aliquot::compute {
 
 using Pacers = std::array<Lazy<Pacer>, driver::kMostDevices>;
 
-// Aliquot's one thread. It samples every pacer at random intervals while any has work, and otherwise
+// A thread that samples every pacer at random intervals while any has work, and otherwise
 // sleeps until the next launch. It stops at exit, before the driver's own exit handlers run.
 class Sampler {
  public:
@@ -50,6 +50,7 @@ class Sampler {
   std::atomic<Time> woken_at_{};
   std::atomic<bool> exiting_{};
   std::atomic<bool> stopped_{};
+  bool is_relaxed_ = false;
   std::uint64_t random_ = 0;
 };
 

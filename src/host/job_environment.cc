@@ -4,6 +4,7 @@
 
 #include "base/environment.h"
 #include "base/text.h"
+#include "host/installation.h"
 #include "host/messages.h"
 
 namespace aliquot {
@@ -26,6 +27,7 @@ void enter_shares(const std::vector<std::string>& share_folders, const std::file
         libraries.string(), kStateDirVariable);
   }
   setenv(kShareVariable, join(share_folders, ":").c_str(), 1);
+  setenv(kProgramVariable, own_program().c_str(), 1);
 
   // Preloading catches programs whose RPATH leads to the driver. The library path catches those that clear
   // LD_PRELOAD or load into a namespace of their own.

@@ -94,6 +94,14 @@ void ShareEditor::write(const Limits& limits) const {
   if (limits.kept) fsync(share_folder_.descriptor());
 }
 
+File ShareEditor::open_state() const {
+  File state = File::try_open(path_of("state"), O_RDWR | O_NOFOLLOW);
+  const std::optional<FileFacts> facts = facts_of(state.descriptor());
+  const bool is_state = facts && facts->size == sizeof(layout::State) &&
+                        state.read_up_to(layout::kVersion.size()) == layout::kVersion;
+  return is_state ? std::move(state) : File();
+}
+
 void ShareEditor::open_to_containers(const std::string& container_file) const {
   const File state = File::try_open(path_of("state"), O_RDONLY | O_NOFOLLOW);
   const std::optional<FileFacts> facts = facts_of(state.descriptor());

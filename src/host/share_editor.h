@@ -22,6 +22,9 @@ class ShareEditor {
   Limits read() const;
   void write(const Limits& limits) const;
 
+  // For writing. It is closed if the state is lost or damaged.
+  File open_state() const;
+
   // Writes the file that its containers are given, and lets them write its state.
   void open_to_containers(const std::string& container_file) const;
 

@@ -133,6 +133,12 @@ void Allocations::after_synchronise() {
   for (Gpu* gpu : touched) gpu->reconcile_if_quick();
 }
 
+bool Allocations::has_managed() {
+  const std::scoped_lock lock(mutex_);
+  return std::ranges::any_of(living_,
+                             [](const auto& entry) { return entry.second.listing == Listing::kUnlisted; });
+}
+
 void Allocations::forget(const Context& context) {
   const auto release_if_ended = [&](const Allocation& allocation) {
     if (allocation.context == &context) context.gpu.book().record(-count_out(allocation), allocation.listing);

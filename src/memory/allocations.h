@@ -39,6 +39,8 @@ class Allocations {
 
   void forget(const Context& context);
 
+  bool has_managed();
+
  private:
   struct Placed {
     CUdeviceptr pointer;

@@ -10,6 +10,7 @@ Book::Change::Change(Book& book, Bytes size, Listing listing) : book_(&book), si
 
 void Book::Change::settle(Bytes actual) {
   Book* book = std::exchange(book_, nullptr);
+  taking_.reset();
   if (book == nullptr || (size_ == 0 && actual == 0)) return;
   if (listing_ == Listing::kListed) {
     // As if the expected change happened, followed at once by a second that makes up the difference.
@@ -25,7 +26,14 @@ void Book::Change::settle(Bytes actual) {
 
 std::optional<Book::Change> Book::reserve(Bytes size, Listing listing) {
   if (size > 0 && !charge_.try_add(size)) return std::nullopt;
-  return Change(*this, size, listing);
+  Change change(*this, size, listing);
+  if (size > 0 && room_ != nullptr) change.taking_ = room_->take(size);
+  return change;
+}
+
+Bytes Book::held() {
+  const std::scoped_lock lock(mutex_);
+  return adds_done_ - removals_done_ + unexplained_;
 }
 
 std::optional<Bytes> Book::reconcile(FunctionRef<std::optional<Bytes>()> read_figure) {

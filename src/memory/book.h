@@ -5,6 +5,7 @@
 
 #include "base/function_ref.h"
 #include "memory/charge.h"
+#include "share/room.h"
 
 namespace aliquot::memory {
 
@@ -19,7 +20,10 @@ class Book {
   class Change {
    public:
     Change(Change&& other) noexcept
-        : book_(std::exchange(other.book_, nullptr)), size_(other.size_), listing_(other.listing_) {}
+        : book_(std::exchange(other.book_, nullptr)),
+          size_(other.size_),
+          listing_(other.listing_),
+          taking_(std::move(other.taking_)) {}
     Change& operator=(Change&&) = delete;
     ~Change() { settle(0); }
 
@@ -35,11 +39,15 @@ class Book {
     Book* book_;
     Bytes size_;  // negative for a release
     Listing listing_;
+    Room::Taking taking_;
   };
 
-  explicit Book(Charge charge) : charge_(std::move(charge)) {}
+  explicit Book(Charge charge, Room* room = nullptr) : charge_(std::move(charge)), room_(room) {}
 
   Charge& charge() { return charge_; }
+
+  // The listed memory, without changes in progress.
+  Bytes held();
 
   // Nothing if the size does not fit. Zero always does.
   std::optional<Change> reserve(Bytes size, Listing listing = Listing::kListed);
@@ -60,6 +68,7 @@ class Book {
 
  private:
   Charge charge_;
+  Room* room_;
 
   std::mutex mutex_;
   // Running totals of listed memory. They bound what was held at any moment of a reading of the figure.

@@ -15,7 +15,8 @@ Gpu::Gpu(CUdevice device, const std::string& uuid, const Memberships& shares, Re
     : device_(device),
       uuid_(uuid),
       resident_threads_(driver::resident_threads(device)),
-      book_(Charge(shares, uuid, [=] { return whole_card(device, uuid); })),
+      room_(shares.front()->folder, uuid),
+      book_(Charge(shares, uuid, [=] { return whole_card(device, uuid); }), &room_),
       figure_(uuid),
       reclaim_(std::move(reclaim)) {}
 
@@ -42,6 +43,7 @@ void Gpu::make_room() {
 Gpu::Measured Gpu::measure(CUcontext context, Bytes predicted, Call call, std::atomic<Bytes>* promised) {
   std::optional<Book::Change> change = reserve(predicted);
   if (!change) return {refuse()};
+  const Room::Taking taking = predicted == 0 ? room_.take(0) : nullptr;
   const std::optional<Bytes> free_before = driver::card_free(context);
   const Bytes left_before = book_.charge().left();
   Measured measured{call()};

@@ -32,6 +32,7 @@ class Gpu {
   CUdevice device() const { return device_; }
   const std::string& uuid() const { return uuid_; }
   Bytes resident_threads() const { return resident_threads_; }
+  Room& room() { return room_; }
   Book& book() { return book_; }
   DriverFigure& figure() { return figure_; }
 
@@ -72,6 +73,7 @@ class Gpu {
   CUdevice device_;
   std::string uuid_;
   Bytes resident_threads_;
+  Room room_;
   Book book_;
   DriverFigure figure_;
   Reclaim reclaim_;

@@ -118,6 +118,9 @@ void append_share_metrics(const std::vector<ShareStatus>& shares, std::string& p
 void append_use_metrics(const std::vector<ShareStatus>& shares, const Counters& counters, std::string& page) {
   Metric processes("aliquot_share_processes", "The share's processes with a context or memory on the GPU.");
   Metric used("aliquot_share_memory_used_bytes", "Memory that the share holds, contexts included.");
+  Metric parked("aliquot_share_memory_parked_bytes", "The share's memory that is parked in host memory.");
+  Metric lacks_room("aliquot_share_waiting_for_room",
+                    "1 if it is parked and waits for room to wake, else 0.");
   Metric peak("aliquot_share_memory_peak_bytes", "The most memory that the share has held.");
   Metric quota("aliquot_share_memory_limit_bytes", "The share's quota, if it has one.");
   Metric refusals("aliquot_share_refused_allocations_total", "Calls that the quota made fail.");
@@ -136,6 +139,8 @@ void append_use_metrics(const std::vector<ShareStatus>& shares, const Counters& 
       if (share.problem.empty()) {
         processes.add(labels, use.processes.size());
         used.add(labels, use.held);
+        parked.add(labels, use.parked);
+        lacks_room.add(labels, use.parking == Parking::kLacksRoom);
         peak.add(labels, use.tallies.peak);
       }
       const std::optional<Counts> counts = counters.of(share.name, use.uuid);
@@ -147,8 +152,8 @@ void append_use_metrics(const std::vector<ShareStatus>& shares, const Counters& 
                       counts->throttled_seconds[cause]);
     }
   }
-  for (const Metric* metric :
-       {&processes, &used, &peak, &quota, &refusals, &gpu_time, &ceiling, &guarantee, &throttled}) {
+  for (const Metric* metric : {&processes, &used, &parked, &lacks_room, &peak, &quota, &refusals, &gpu_time,
+                               &ceiling, &guarantee, &throttled}) {
     metric->append_to(page);
   }
 }

@@ -27,6 +27,7 @@ Json json_of(const ShareStatus& share, const Use& use) {
   json["index"] = use.index;
   json["state"] = state_of(share, use);
   json["memory_used_bytes"] = use.held;
+  json["memory_parked_bytes"] = use.parked;
   json["memory_peak_bytes"] = use.tallies.peak;
   json["memory_limit_bytes"] = or_null(use.quota);
   json["refused_allocations"] = use.tallies.refusals;
@@ -43,11 +44,12 @@ Json json_of(const ShareStatus& share, const Use& use) {
     Json& each = processes.emplace_back();
     each["pid"] = process.pid;
     each["memory_used_bytes"] = or_null(process.held);
+    each["memory_parked_bytes"] = process.parked;
   }
   if (share.has_figures) return json;
-  for (const char* figure :
-       {"memory_used_bytes", "memory_peak_bytes", "refused_allocations", "compute_used_percent",
-        "gpu_seconds", "throttled_percent", "throttled_seconds", "throttled_seconds_by_cause"})
+  for (const char* figure : {"memory_used_bytes", "memory_parked_bytes", "memory_peak_bytes",
+                             "refused_allocations", "compute_used_percent", "gpu_seconds",
+                             "throttled_percent", "throttled_seconds", "throttled_seconds_by_cause"})
     json[figure] = nullptr;
   return json;
 }
@@ -59,6 +61,8 @@ Json json_of(const ShareStatus& share) {
   json["uid"] = share.name.owner;
   json["priority"] = to_string(share.priority);
   json["paused"] = share.paused;
+  json["park_after_seconds"] = share.park_after ? Json(in_seconds(*share.park_after)) : Json();
+  json["parking_error"] = or_null(share.parking_problem);
   json["kept"] = share.kept;
   json["pids"] = share.pids;
   json["command"] = or_null(share.command);

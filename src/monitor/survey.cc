@@ -36,6 +36,23 @@ Use limits_on(const GpuStatus& gpu, const Limits& limits) {
   return use;
 }
 
+void add_process(const StateReader& state, size_t slot, Process process, Use& use) {
+  using parking::Sign;
+  // In the order in which a process shows them, so that one is always seen.
+  Parking now = state.shows(Sign::kParking, slot) ? Parking::kParking : Parking::kAwake;
+  if (state.shows(Sign::kParked, slot)) {
+    now = state.shows(Sign::kLacksRoom, slot) ? Parking::kLacksRoom
+          : state.shows(Sign::kWaking, slot)  ? Parking::kWaking
+                                              : Parking::kParked;
+    process.parked = std::exchange(process.held, 0).value_or(0);
+  }
+  use.held += process.held.value_or(0);
+  use.parked += process.parked;
+  use.parking = std::max(use.parking, now);
+  if (use.parking == Parking::kParked && use.held > 0) use.parking = Parking::kAwake;
+  use.processes.push_back(std::move(process));
+}
+
 // Fills in the share's processes and its use of each GPU.
 void read_state(const std::string& folder, const StateReader& state, layout::Account& account,
                 ShareStatus& share) {
@@ -54,8 +71,8 @@ void read_state(const std::string& folder, const StateReader& state, layout::Acc
     use.tallies = tallies_in(account, Clock::now());
     for (const auto& [slot, pid] : living) {
       const Bytes held = std::clamp<Bytes>(account.usage[slot].held, 0, kMostBytes);
-      if (held > 0 || account.usage[slot].has_context != 0) use.processes.push_back({pid, "", "", held});
-      use.held += held;
+      if (held > 0 || account.usage[slot].has_context != 0)
+        add_process(state, slot, {pid, "", "", held}, use);
     }
     std::ranges::sort(use.processes, {}, &Process::pid);
   }
@@ -75,12 +92,14 @@ ShareStatus read_share(const ShareName& name, const std::string& folder, const s
   }
   share.priority = limits.priority;
   share.paused = limits.paused;
+  share.park_after = limits.park_after;
   share.kept = limits.kept;
   for (const GpuStatus& gpu : gpus) {
     if (!gpu.uuid.empty() && limits.allows(gpu.uuid)) share.gpus.push_back(limits_on(gpu, limits));
   }
   if (const std::optional<StateReader> state = StateReader::open(folder)) {
     read_state(folder, *state, buffer, share);
+    if (state->any_shows(parking::Sign::kRefuses)) share.parking_problem = state->remark();
   } else {
     share.has_figures = false;
     if (share.problem.empty()) share.problem = "its state is lost or damaged";
@@ -95,7 +114,9 @@ void keep_outsiders(GpuStatus& gpu, const std::vector<ShareStatus>& shares, cons
   for (const ShareStatus& share : shares) {
     for (const Use& use : share.gpus) {
       if (use.index != gpu.index) continue;
-      for (const Process& process : use.processes) unlisted[process.pid] = process.held.value_or(0);
+      for (const Process& process : use.processes) {
+        if (process.parked == 0) unlisted[process.pid] = process.held.value_or(0);
+      }
     }
   }
   for (const Process& listed : gpu.outsiders) unlisted.erase(listed.pid);
@@ -183,9 +204,15 @@ Survey Surveyor::take() {
   return survey;
 }
 
+const char* parking_state_of(const Use& use) {
+  constexpr std::array<const char*, 5> kNames = {nullptr, "parked", "parking", "waking", "no-room"};
+  return kNames[static_cast<size_t>(use.parking)];
+}
+
 const char* state_of(const ShareStatus& share, const Use& use) {
   constexpr double kNoticeable = 5;  // percent
   if (!share.problem.empty()) return "damaged";
+  if (const char* state = parking_state_of(use)) return state;
   if (share.paused) return "paused";
   if (use.tallies.throttled_percent < kNoticeable) return use.tallies.busy_percent > 0 ? "busy" : "idle";
   switch (use.tallies.recent_cause) {

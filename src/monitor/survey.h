@@ -18,7 +18,11 @@ struct Process {
   std::string user;     // only of an outsider, and empty if unknown, as is the next
   std::string command;  // with its arguments
   std::optional<Bytes> held;
+  Bytes parked = 0;
 };
+
+// Of a share's processes on a GPU, the later of these counts.
+enum class Parking { kAwake, kParked, kParking, kWaking, kLacksRoom };
 
 // One share on one GPU.
 struct Use {
@@ -30,6 +34,8 @@ struct Use {
   std::optional<double> guarantee;
 
   Bytes held = 0;
+  Bytes parked = 0;                   // in host memory, and still charged to the quota
+  Parking parking = Parking::kAwake;  // kParked only if all its processes are
   Tallies tallies;
   std::vector<Process> processes;  // those that have a context or memory here
 };
@@ -39,6 +45,8 @@ struct ShareStatus {
   std::string owner;
   Priority priority = Priority::kNormal;
   bool paused = false;
+  std::optional<Duration> park_after;
+  std::string parking_problem;  // why a process could not park or wake
   bool kept = false;
   std::int64_t created_at = 0;  // seconds since 1970
 
@@ -89,7 +97,10 @@ class Surveyor {
   std::unique_ptr<Readers> readers_;
 };
 
-// One word on why the share gets what it gets: damaged, paused, capped, waiting, busy or idle.
+// Null for a share that is awake.
+const char* parking_state_of(const Use& use);
+
+// One word on why the share gets what it gets: damaged, one of those, paused, capped, waiting, busy or idle.
 const char* state_of(const ShareStatus& share, const Use& use);
 
 // The GPUs that are worth a row: those that the share has used or, if there are none, all of its own.

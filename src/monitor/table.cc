@@ -38,6 +38,7 @@ std::string limit_cell(std::optional<double> percent) { return percent ? format_
 
 Row row_of(const ShareStatus& share, const Use& use) {
   std::string state = state_of(share, use);
+  if (share.paused && state != "paused" && share.problem.empty()) state += ",paused";
   if (share.priority != Priority::kNormal) state += "," + to_string(share.priority);
   const auto figure = [&](const std::string& text) { return share.has_figures ? text : "-"; };
   return {printable(share.name.name),
@@ -93,9 +94,17 @@ std::string line_of(const Row& row, const Widths& widths, std::optional<size_t> 
 std::string remarks_on(const Survey& survey) {
   std::string text;
   for (const ShareStatus& share : survey.shares) {
+    const auto remark = [&](const std::string& what) {
+      text += printable(fmt::format("{}/{}: {}", share.owner, share.name.name, what)) + "\n";
+    };
+    for (const Use& use : share.gpus) {
+      if (use.parked == 0) continue;
+      remark(fmt::format("{} of GPU {} is parked in host memory{}", brief(use.parked), use.index,
+                         use.parking == Parking::kLacksRoom ? ", and waits for room" : ""));
+    }
+    if (!share.parking_problem.empty()) remark(share.parking_problem);
     if (share.problem.empty() && !share.gpus.empty()) continue;
-    const std::string why = share.problem.empty() ? "none of its GPUs is here or answers" : share.problem;
-    text += printable(fmt::format("{}/{}: {}", share.owner, share.name.name, why)) + "\n";
+    remark(share.problem.empty() ? "none of its GPUs is here or answers" : share.problem);
   }
   return text.empty() ? text : "\n" + text;
 }

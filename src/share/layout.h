@@ -82,9 +82,18 @@ struct Header {
   std::atomic<std::int64_t> driver_refusals;  // calls for which the driver itself had no memory
 };
 
+// See parking.h.
+struct Parking {
+  std::atomic<std::uint32_t> bell;
+  std::atomic<std::uint32_t> request;
+  std::atomic<Time> active_at;  // kept only under --park-after
+  std::array<char, 240> remark;
+};
+
 // A process owns slot N while it holds a lock on byte N of the file.
 struct State {
   Header header;
+  alignas(512) Parking parking;
   alignas(1024) std::array<std::atomic<std::int32_t>, kMostProcesses> pids;
   std::array<Account, kMostGpus> accounts;
 };

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "share/quantity.h"
 
@@ -34,6 +35,7 @@ struct Limits {
   PerGpu<double> elastic;         // percent to which the ceiling falls while others use the GPU
   Priority priority = Priority::kNormal;
   bool paused = false;
+  std::optional<Duration> park_after;
   bool kept = false;            // made by `create`, so it outlives its processes
   std::vector<unsigned> users;  // who may join, besides the owner
 

@@ -55,6 +55,10 @@ void parse_line(const std::string& line, Limits& limits) {
   if (is_limit && words[0] == "guarantee") return parse_limit(words, limits.guarantee, parse_percent);
   if (is_limit && words[0] == "elastic") return parse_limit(words, limits.elastic, parse_percent);
   if (words.size() == 2 && words[0] == "user") return limits.users.push_back(parse_uid(words[1]));
+  if (words.size() == 2 && words[0] == "park-after") {
+    limits.park_after = parse_duration(words[1]);
+    return;
+  }
   if (words.size() == 2 && words[0] == "priority") {
     limits.priority = parse_priority(words[1]);
     return;
@@ -87,6 +91,7 @@ std::string format_policy(const Limits& limits) {
   text += format_lines("guarantee", limits.guarantee, format_percent);
   text += format_lines("elastic", limits.elastic, format_percent);
   if (limits.priority != Priority::kNormal) text += "priority " + to_string(limits.priority) + "\n";
+  if (limits.park_after) text += "park-after " + format_duration(*limits.park_after) + "\n";
   if (limits.paused) text += "paused\n";
   if (limits.kept) text += "kept\n";
   for (const unsigned uid : limits.users) text += "user " + std::to_string(uid) + "\n";

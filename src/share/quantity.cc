@@ -13,6 +13,13 @@ namespace {
 constexpr std::array<std::string_view, 7> kUnits = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
 constexpr uint64_t kSmallestSize = uint64_t{1} << 20;
 
+struct TimeUnit {
+  std::string_view name;
+  int64_t milliseconds;
+};
+constexpr std::array<TimeUnit, 5> kTimeUnits = {
+    {{"d", 86'400'000}, {"h", 3'600'000}, {"m", 60'000}, {"s", 1000}, {"ms", 1}}};
+
 constexpr uint64_t unit_bytes(size_t unit) { return uint64_t{1} << (10 * unit); }
 
 std::string_view trim(std::string_view text) {
@@ -137,6 +144,24 @@ double parse_percent(std::string_view text) {
   const double percent = quantity.as_percent();
   if (percent < 1) quantity.refuse("it is under 1%; write a number from 1 to 100");
   return percent;
+}
+
+std::chrono::nanoseconds parse_duration(std::string_view text) {
+  const Quantity quantity(text, "time");
+  const auto* unit = std::ranges::find(kTimeUnits, quantity.suffix(), &TimeUnit::name);
+  if (unit == kTimeUnits.end())
+    quantity.refuse("write one number and its unit, as in 500ms, 30s, 5m, 1.5h or 2d");
+  const uint64_t milliseconds = quantity.times(unit->milliseconds);
+  if (milliseconds < 100) quantity.refuse("it is under 100ms");
+  if (milliseconds > uint64_t{365} * kTimeUnits.front().milliseconds) quantity.refuse("it is over a year");
+  return std::chrono::milliseconds(milliseconds);
+}
+
+std::string format_duration(std::chrono::nanoseconds time) {
+  const int64_t milliseconds = time / std::chrono::milliseconds(1);
+  const auto* unit = std::ranges::find_if(
+      kTimeUnits, [&](const TimeUnit& each) { return milliseconds % each.milliseconds == 0; });
+  return std::to_string(milliseconds / unit->milliseconds).append(unit->name);
 }
 
 std::string to_string(MemorySize size) {

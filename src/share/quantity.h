@@ -1,6 +1,7 @@
-// Sizes and percentages as users write them. Nothing here depends on the process's locale.
+// Sizes, percentages and times as users write them. Nothing here depends on the process's locale.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -25,9 +26,14 @@ MemorySize parse_memory_size(std::string_view text);
 // Reads "25", "25%" or "12.5", from 1 to 100. Throws std::runtime_error naming the cause.
 double parse_percent(std::string_view text);
 
+// Reads "500ms", "30s", "5m", "1.5h" or "2d", from 100 ms to a year. Throws std::runtime_error naming the
+// cause.
+std::chrono::nanoseconds parse_duration(std::string_view text);
+
 // Exact forms, such as "1536MiB" and "12.5%", which parse back to an equal value.
 std::string to_string(MemorySize size);
 std::string format_percent(double percent);
+std::string format_duration(std::chrono::nanoseconds time);
 
 // A rounded form for people, such as "518 MiB" or "1.5 GiB".
 std::string format_bytes(uint64_t bytes);

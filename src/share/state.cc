@@ -97,6 +97,27 @@ void SharedState::clear_if_dead(size_t slot) const {
   lock.unlock_byte(static_cast<off_t>(slot));
 }
 
+File SharedState::reopen() const {
+  File file = File::try_open(path_, O_RDWR);
+  const std::optional<FileFacts> facts = facts_of(file.descriptor());
+  return facts && facts->is_same_file(identity_) ? std::move(file) : File();
+}
+
+HeldByte SharedState::try_hold_byte(off_t offset) const try {
+  const File opening = reopen();
+  if (!opening || !opening.try_lock_byte(offset)) return nullptr;
+  auto held = std::make_unique<Mapping>(opening, 1);
+  madvise(held->address(), 1, MADV_DONTFORK);
+  return held;
+} catch (const std::runtime_error&) {
+  return nullptr;
+}
+
+bool SharedState::is_held(off_t offset) const {
+  const File opening = reopen();
+  return opening && opening.would_block(offset, File::Lock::kShared);
+}
+
 size_t SharedState::slots_used() const {
   return std::min<size_t>(state().header.slots_used, layout::kMostProcesses);
 }

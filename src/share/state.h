@@ -1,14 +1,18 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "base/file.h"
 #include "base/function_ref.h"
-#include "share/layout.h"
+#include "share/parking.h"
 
 namespace aliquot {
+
+// A lock that lasts while this does. The program cannot close it, and a forked child does not inherit it.
+using HeldByte = std::unique_ptr<Mapping>;
 
 // A share's state file, mapped.
 class SharedState {
@@ -36,6 +40,12 @@ class SharedState {
   // Of those that pass the test, the one whose GPU comes first in an order that all shares have in common.
   const layout::Account* first_account_where(FunctionRef<bool(const layout::Account&)> test) const;
 
+  layout::Parking& parking() const { return state().parking; }
+  bool shows(parking::Sign sign, size_t slot) const { return parking::shows(file_, sign, slot); }
+  // Both give null or false for a failure. They do without the descriptor, which the program may have closed.
+  HeldByte try_hold_byte(off_t offset) const;
+  bool is_held(off_t offset) const;
+
   void count_driver_refusal() const { ++state().header.driver_refusals; }
 
   bool are_gpus_coupled(Time now) const {
@@ -46,6 +56,7 @@ class SharedState {
 
  private:
   layout::State& state() const { return *static_cast<layout::State*>(mapping_.address()); }
+  File reopen() const;
   void clear(size_t slot) const;
   void forget_earlier_boot() const;
 

@@ -36,4 +36,31 @@ bool StateReader::read_account(size_t index, layout::Account& account) const {
   return file_.read_at(offset, &account, offsetof(layout::Account, usage) + slots_ * sizeof(layout::Usage));
 }
 
+Bytes StateReader::held_by(size_t slot, size_t account) const {
+  const size_t offset = offsetof(layout::State, accounts) + account * sizeof(layout::Account) +
+                        offsetof(layout::Account, usage) + slot * sizeof(layout::Usage);
+  layout::Usage usage{};
+  file_.read_at(static_cast<off_t>(offset), &usage, sizeof usage);
+  return std::clamp<Bytes>(usage.held, 0, kMostBytes);
+}
+
+Bytes StateReader::held_by(size_t slot) const {
+  Bytes sum = 0;
+  for (size_t account = 0; account < gpu_keys_.size() && gpu_keys_[account] != 0; ++account)
+    sum += held_by(slot, account);
+  return sum;
+}
+
+Time StateReader::active_at() const {
+  layout::Parking board{};
+  file_.read_at(offsetof(layout::State, parking), &board, sizeof board);
+  return board.active_at;
+}
+
+std::string StateReader::remark() const {
+  layout::Parking board{};
+  file_.read_at(offsetof(layout::State, parking), &board, sizeof board);
+  return parking::remark_in(board);
+}
+
 }  // namespace aliquot

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "base/file.h"
-#include "share/layout.h"
+#include "share/parking.h"
 
 namespace aliquot {
 
@@ -29,6 +29,16 @@ class StateReader {
   std::optional<size_t> find_account(const std::string& uuid) const;
   // Fills it in up to the last slot that has been used.
   bool read_account(size_t index, layout::Account& account) const;
+
+  // What one slot is charged on one GPU, or on all. It stays charged while it is parked.
+  Bytes held_by(size_t slot, size_t account) const;
+  Bytes held_by(size_t slot) const;
+
+  bool shows(parking::Sign sign, size_t slot) const { return parking::shows(file_, sign, slot); }
+  bool any_shows(parking::Sign sign) const { return parking::any_shows(file_, sign); }
+  Time active_at() const;
+  std::string remark() const;
+  void ring() const { parking::ring_from_outside(file_); }
 
  private:
   StateReader() = default;

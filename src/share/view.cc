@@ -18,7 +18,9 @@ std::vector<ShareView::Process> living_processes(const std::string& folder, cons
     const ShareView::Process process{static_cast<unsigned>(pid_for_member(folder, slot, state.pid_of(slot))),
                                      std::clamp<Bytes>(usage.held, 0, kMostBytes), load_of(usage, now),
                                      usage.has_context != 0};
-    if ((process.held > 0 || process.has_context) && state.is_alive(slot)) processes.push_back(process);
+    if ((process.held == 0 && !process.has_context) || !state.is_alive(slot)) continue;
+    processes.push_back(process);
+    processes.back().is_parked = state.shows(parking::Sign::kParked, slot);
   }
   return processes;
 }
@@ -29,14 +31,16 @@ ShareView view_shares(const std::vector<std::string>& folders, const std::string
   ShareView view;
   for (const std::string& folder : folders) {
     view.processes = living_processes(folder, uuid);
-    view.held = 0;
+    view.held = view.parked = 0;
     view.load = 0;
     for (const ShareView::Process& process : view.processes) {
       view.held += process.held;
       view.load += process.load;
+      if (process.is_parked) view.parked += process.held;
     }
     // Those in the share's other containers count, but have no PID here.
-    std::erase_if(view.processes, [](const ShareView::Process& process) { return process.pid == 0; });
+    std::erase_if(view.processes,
+                  [](const ShareView::Process& process) { return process.pid == 0 || process.is_parked; });
     const Limits limits = read_policy(folder);
     view.allowed = view.allowed && limits.allows(uuid);
     if (const std::optional<MemorySize> size = limits.memory.on(uuid)) {

@@ -15,14 +15,16 @@ struct ShareView {
     Bytes held;
     double load;  // a fraction of the GPU's time
     bool has_context;
+    bool is_parked = false;
   };
 
   bool allowed = true;
   std::optional<Bytes> quota;
   Bytes quota_left = kMostBytes;
   Bytes held = 0;
+  Bytes parked = 0;  // the part of that which is in host memory
   double load = 0;
-  std::vector<Process> processes;
+  std::vector<Process> processes;  // without the parked
 };
 
 // Of nested shares, outermost first, the use is the innermost's and each limit is the tightest.

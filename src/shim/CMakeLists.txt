@@ -54,7 +54,7 @@ function(add_shim api file)
   target_compile_options(traced_${api} PRIVATE -O1)
 endfunction()
 
-add_shim(cuda libcuda SOURCES cuda_hooks.cc cuda_routes.cc tenant.cc USES aliquot_adopt aliquot_compute aliquot_memory)
+add_shim(cuda libcuda SOURCES cuda_hooks.cc cuda_routes.cc tenant.cc USES aliquot_adopt aliquot_park)
 add_shim(nvml libnvidia-ml SOURCES nvml_hooks.cc nvml_routes.cc USES aliquot_adopt)
 
 add_subdirectory(vcuda)

@@ -13,6 +13,13 @@ inline CUresult launch_kernel(Tenant& tenant, CUfunction function, CUstream hand
                             [&] { return tenant.quota.kernels.launch(target->key.context, function, call); });
 }
 
+// For a call that shares memory or an event with another process or API.
+inline CUresult share_outside(Tenant& tenant, Call call) {
+  return tenant.steward.rule_out_after(
+      "it has shared memory or an event with another process or API (IPC), which a checkpoint would cut off",
+      call);
+}
+
 CUresult launch_on_devices(Tenant& tenant, const CUDA_LAUNCH_PARAMS* launches, unsigned count, Call call);
 CUresult launch_graph(Tenant& tenant, CUgraphExec graph, CUstream handle, Call call);
 

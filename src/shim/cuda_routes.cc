@@ -5,6 +5,21 @@
 #include "adopt/shares.h"
 #include "base/lazy.h"
 #include "shim/exports.h"
+#include "shim/passage.h"
+#include "shim/tenant.h"
+
+extern "C" [[gnu::used]] constinit const aliquot::shim::Door aliquot_door{
+    []() -> int { return aliquot::driver::gate.enter(); }, [] { aliquot::driver::gate.leave(); }};
+
+asm(R"(
+  .pushsection .note.aliquot, "aR", %note
+  .balign 4
+  .long 13, 4, 3
+  .asciz "Aliquot gate"
+  .balign 4
+  .long aliquot_door - .
+  .popsection
+)");
 
 namespace aliquot::shim {
 namespace {
@@ -12,24 +27,66 @@ namespace {
 using HookByDriverAddress = std::unordered_map<void*, void*>;
 
 constinit Lazy<HookByDriverAddress> hook_table;
+constinit thread_local int refusal_at_gate = 0;
+
+int turned_away() { return refusal_at_gate; }
 
 std::unique_ptr<HookByDriverAddress> make_hook_table() {
   auto table = std::make_unique<HookByDriverAddress>();
-  for (const Hook& hook : hooks()) {
-    if (void* address = driver::cuda.find(hook.name)) table->emplace(address, hook.address);
-  }
+  const auto add = [&](const char* name, void* ours) {
+    if (void* address = driver::cuda.find(name)) table->emplace(address, ours);
+  };
+  // Where the driver has one address for two names the first wins, and so a hook does.
+  for (const Hook& wrapper : wrappers()) add(wrapper.name, wrapper.address);
+  for (unsigned index = 0; address_of_stub(index) != nullptr && *name_of_stub(index) != 0; ++index)
+    add(name_of_stub(index), address_of_stub(index));
   return table;
+}
+
+// These are in no header that Aliquot is built with, so they can have no hook.
+bool shares_with_graphics(std::string_view name) {
+  return name.starts_with("cuEGLStream") ||
+         ((name.starts_with("cuGraphics") || name.starts_with("cuGL")) && name.find("Register") != name.npos);
 }
 
 }  // namespace
 
-void* route(const char* name) { return driver::cuda.resolve(name); }
+Passage::Passage(const char* /*function*/) {
+  if (const int refusal = aliquot_door.enter(); refusal != CUDA_SUCCESS) {
+    refusal_at_gate = refusal;
+    instead_ = reinterpret_cast<void*>(turned_away);
+  } else {
+    door_ = &aliquot_door;
+  }
+}
+
+void* route(const char* name) {
+  if (Tenant* tenant = current_tenant.peek(); tenant != nullptr && shares_with_graphics(name))
+    tenant->steward.rule_out("it has shared memory with a graphics API, which a checkpoint would cut off");
+  return driver::cuda.resolve(name);
+}
+
+CUresult explain_error(CUresult error, const char** text, Call call) {
+  const driver::Pass pass;
+  if (pass) return call();
+  if (text == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  *text = error == CUDA_ERROR_OUT_OF_MEMORY        ? "CUDA_ERROR_OUT_OF_MEMORY"
+          : error == CUDA_ERROR_DEVICE_UNAVAILABLE ? "CUDA_ERROR_DEVICE_UNAVAILABLE"
+                                                   : "CUDA_ERROR_UNKNOWN";
+  return CUDA_SUCCESS;
+}
 
 CUresult substitute_hook(void** address, Call call) try {
+  const driver::Pass pass;
+  if (!pass) return pass.refusal();
   const CUresult result = call();
   if (result != CUDA_SUCCESS || address == nullptr || !adopt::may_be_limited()) return result;
   const HookByDriverAddress& table = hook_table.get(make_hook_table);
-  if (const auto hook = table.find(*address); hook != table.end()) *address = hook->second;
+  if (const auto hook = table.find(*address); hook != table.end()) {
+    *address = hook->second;
+  } else if (*address != nullptr) {
+    driver::gate.note_way_around();
+  }
   return result;
 } catch (const std::bad_alloc&) {
   return CUDA_ERROR_OUT_OF_MEMORY;

@@ -1,7 +1,7 @@
 #pragma once
 
-// Between the generated stubs and the code of each library. A stub jumps through its entry of a table of
-// addresses, and at its first call asks aliquot_resolve() to fill that in.
+// Between the generated stubs and the code of each library. A stub tells aliquot_resolve() its index, and
+// jumps to where that says.
 
 #include <atomic>
 #include <span>
@@ -13,8 +13,10 @@ struct Hook {
   void* address;
 };
 
-// Generated.
-std::span<const Hook> hooks();
+// Generated. The functions that the library defines, those with a hook first.
+std::span<const Hook> wrappers();
+// Null past the last, spare ones included.
+void* address_of_stub(unsigned index);
 std::span<const char* const> declared_names();
 const char* name_of_stub(unsigned index);
 std::atomic<void*>& target_of_stub(unsigned index);

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "share/view.h"
+#include "shim/passage.h"
 
 namespace aliquot::shim {
 namespace {
@@ -30,7 +31,7 @@ nvmlReturn_t fill_memory(nvmlDevice_t card, Memory* memory, NvmlCall call) {
   const std::optional<ShareView> view = view_of(card, to_bytes(memory->total));
   if (!view || !view->allowed) return NVML_SUCCESS;
   const Bytes total = std::min(to_bytes(memory->total), view->quota.value_or(kMostBytes));
-  const Bytes used = std::min(view->held, total);
+  const Bytes used = std::min(view->held - view->parked, total);
   const Bytes free = std::min({to_bytes(memory->free), view->quota_left, total - used});
   memory->total = total;
   memory->used = used;
@@ -114,6 +115,8 @@ nvmlReturn_t list_utilisation(nvmlDevice_t card, unsigned* count, Record* record
 }  // namespace
 
 nvmlReturn_t intercept_nvml(NvmlCall call, NvmlCall hook) try {
+  const Passage passage("");
+  if (!passage) return NVML_ERROR_UNKNOWN;
   return adopt::shares_in_view().empty() ? call() : hook();
 } catch (const std::exception& error) {
   complain(error.what());

@@ -1,5 +1,7 @@
+#include <link.h>
 #include <nvml.h>
 
+#include <cstring>
 #include <exception>
 #include <string_view>
 
@@ -7,6 +9,7 @@
 #include "driver/library.h"
 #include "generated/nvml_refusals.h"
 #include "shim/exports.h"
+#include "shim/passage.h"
 
 namespace aliquot::shim {
 namespace {
@@ -17,7 +20,42 @@ bool is_in_share() try { return !adopt::shares_in_view().empty(); } catch (const
   return true;  // It has limits that cannot be read.
 }
 
+nvmlReturn_t turned_away() { return NVML_ERROR_UNKNOWN; }
+const char* name_any_error() { return "Unknown Error"; }
+
+int look_for_door(dl_phdr_info* module, size_t /*size*/, void* found) {
+  constexpr std::string_view kName("Aliquot gate\0\0\0\0", 16);
+  for (const ElfW(Phdr) & segment : std::span(module->dlpi_phdr, module->dlpi_phnum)) {
+    if (segment.p_type != PT_NOTE) continue;
+    const std::string_view notes(reinterpret_cast<const char*>(module->dlpi_addr + segment.p_vaddr),
+                                 segment.p_filesz);
+    const size_t at = notes.find(kName);
+    if (at == std::string_view::npos) continue;
+    const char* place = notes.data() + at + kName.size();
+    std::int32_t distance = 0;
+    std::memcpy(&distance, place, sizeof distance);
+    *static_cast<const Door**>(found) = reinterpret_cast<const Door*>(place + distance);
+    return 1;
+  }
+  return 0;
+}
+
+// Null while CUDA's library is not loaded. It is never unloaded.
+const Door* find_door() {
+  static constinit std::atomic<const Door*> known{};
+  const Door* door = known;
+  if (door == nullptr && adopt::may_be_limited() && dl_iterate_phdr(look_for_door, &door) != 0) known = door;
+  return door;
+}
+
 }  // namespace
+
+Passage::Passage(const char* function) : door_(find_door()) {
+  if (door_ == nullptr || door_->enter() == 0) return;
+  door_ = nullptr;
+  instead_ = std::string_view(function) == "nvmlErrorString" ? reinterpret_cast<void*>(name_any_error)
+                                                             : reinterpret_cast<void*>(turned_away);
+}
 
 void* route(const char* name) {
   const bool is_refused = adopt::may_be_limited() && changes_the_gpu(name) && is_in_share();

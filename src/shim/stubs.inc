@@ -1,22 +1,17 @@
-// Assembly for the exported functions that have no hook. They need no signature: a stub only jumps, and
-// the first call saves every register that can hold an argument while it finds out where to.
+// Assembly for the exported functions that have no wrapper. They need no signature: a stub saves every
+// register that can hold an argument while it finds out where to jump.
 
 #if defined(__x86_64__)
 
 .macro stub_code index
   .balign 32
   endbr64
-  mov aliquot_stub_targets + 8 * \index(%rip), %r11
-  test %r11, %r11
-  jz 1f
-  jmp *%r11
-1:
   mov $\index, %r11d
-  jmp first_call
+  jmp dispatch
 .endm
 
   .text
-first_call:
+dispatch:
   .cfi_startproc
   sub $184, %rsp
   .cfi_adjust_cfa_offset 184
@@ -51,13 +46,8 @@ first_call:
 .macro stub_code index
   .balign 32
   hint 34  // bti c
-  adrp x16, aliquot_stub_targets + 8 * \index
-  ldr x16, [x16, :lo12:aliquot_stub_targets + 8 * \index]
-  cbz x16, 1f
-  br x16
-1:
   mov w17, \index
-  b first_call
+  b dispatch
 .endm
 
 .macro argument_registers pair
@@ -74,7 +64,7 @@ first_call:
 
   .text
   .balign 4
-first_call:
+dispatch:
   .cfi_startproc
   stp x29, x30, [sp, -224]!
   .cfi_def_cfa_offset 224

@@ -11,7 +11,10 @@ namespace aliquot::shim {
 namespace {
 
 // Nothing is destroyed, since threads that the child does not have may hold its locks.
-void leave_in_child() { current_tenant.abandon(); }
+void leave_in_child() {
+  if (Tenant* tenant = current_tenant.abandon()) tenant->steward.leave_to_parent();
+  driver::gate.reset_in_child();
+}
 
 }  // namespace
 
@@ -28,6 +31,16 @@ Tenant* join() {
   Tenant& tenant = current_tenant.get([&] { return std::make_unique<Tenant>(std::move(shares)); });
   for (const auto& share : tenant.shares) announce_pid(share->folder, share->slot);
   return &tenant;
+}
+
+CUresult retry_with_room(Tenant& tenant, Call call) {
+  constexpr int kMostTries = 32;
+  CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
+  for (int tries = 0; result == CUDA_ERROR_OUT_OF_MEMORY && tries < kMostTries; ++tries) {
+    if (!park::make_room(tenant.shares, tenant.quota)) break;
+    result = call();
+  }
+  return result;
 }
 
 void count_driver_refusal(const Tenant& tenant) {

@@ -7,6 +7,7 @@
 
 #include "driver/library.h"
 #include "shim/exports.h"
+#include "shim/passage.h"
 #include "trace/record/recording.h"
 
 namespace aliquot::shim {
@@ -21,13 +22,10 @@ struct Traced {
   const trace::Schema& schema;
   driver::Library& driver;
   Route* routes;  // the declared functions', then the stubs'
-  unsigned stubs;
-  unsigned spare_stubs;
 };
 
 // Generated.
 extern constinit const Traced traced_library;
-std::span<const Hook> wrappers();
 
 // Each library says how long Aliquot has held this thread, and which of Aliquot's own answers are refusals.
 Duration time_held();
@@ -37,8 +35,9 @@ class TracedCall {
  public:
   TracedCall(unsigned function, const void* arguments);
   explicit TracedCall(unsigned stub);
+  ~TracedCall();
 
-  // For a function without a hook.
+  // For a function without a hook. It passes the gate.
   void* target();
 
   // For a hook, each time that it makes the program's call.
@@ -51,7 +50,10 @@ class TracedCall {
   void finish(trace::Number result);
 
  private:
+  const char* name() const;
+
   unsigned route_;
+  std::optional<Passage> passage_;
   bool went_to_driver_ = false;
   std::optional<trace::Number> answer_;
   Duration held_before_ = time_held();

@@ -53,6 +53,7 @@ struct Row {
   bool paused = false;
   Tallies at_last_tick;
 
+  bool can_resume() const { return paused || use.parked > 0; }
   bool is_share() const { return kind == Kind::kShare; }
 };
 

@@ -173,6 +173,7 @@ void draw_memory_graph(Canvas& canvas, Box box, const Row& row, Duration interva
   Title title(canvas, plot.box);
   title.add("Memory " + (row.knows_memory ? monitor::brief(use.held) : "unknown"),
             {kMemoryColour, Weight::kBold});
+  if (use.parked > 0) title.add("parked " + monitor::brief(use.parked), {Colour::kMagenta});
   if (use.quota) title.add("quota " + monitor::brief(*use.quota), {kLimitColour});
   if (row.is_share()) title.add("peak " + monitor::brief(use.tallies.peak), {});
 }

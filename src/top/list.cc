@@ -116,7 +116,9 @@ void draw_share_columns(const Line& line, const Row& row) {
   };
   limit(kGuarantee, use.guarantee, kGuaranteeColour);
   limit(kCeiling, use.ceiling, kLimitColour);
-  if (row.paused) {
+  if (const char* state = monitor::parking_state_of(use)) {
+    line.left(kThrottled, std::string("     ") + state, {Colour::kMagenta, Weight::kBold});
+  } else if (row.paused) {
     line.left(kThrottled, "     paused", {Colour::kMagenta, Weight::kBold});
   } else if (use.tallies.throttled_percent >= 0.5) {
     const char* cause = kThrottleCauses[static_cast<size_t>(use.tallies.recent_cause)];
@@ -142,7 +144,8 @@ void draw_row(Canvas& canvas, int y, const Places& places, const Row& row, bool 
   line.right(kMemory, memory_text(row), text);
   if (row.knows_load) {
     if (line.has(kComputeBar)) draw_compute_bar(canvas, line.box(kComputeBar), row);
-    const bool must_say_paused = row.paused && !line.has(kThrottled);
+    const bool must_say_paused =
+        (row.paused || row.use.parking != monitor::Parking::kAwake) && !line.has(kThrottled);
     line.right(kCompute, must_say_paused ? "||" : fmt::format("{:.0f}%", row.use.tallies.busy_percent), text);
     draw_sparkline(canvas, line.box(kHistory), row.history);
   }

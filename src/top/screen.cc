@@ -79,7 +79,7 @@ void draw_title(Canvas& canvas, const Board& board, int first, int shown) {
 }
 
 void draw_key_bar(Canvas& canvas, int y, const Row* selected) {
-  const bool is_paused = selected != nullptr && selected->paused;
+  const bool is_paused = selected != nullptr && selected->can_resume();
   std::vector<Entry> entries = {{"s", "Sort"},      {"m", "Memory"},   {"c", "Ceiling"},
                                 {"g", "Guarantee"}, {"i", "Priority"}, {"p", is_paused ? "Resume" : "Pause"},
                                 {"v", "Graphs"},    {"?", "Help"},     {"q", "Quit"}};

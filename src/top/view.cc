@@ -50,7 +50,7 @@ void open_prompt(View& view, Subject subject) {
     return;
   }
   Prompt& prompt = view.prompt.emplace();
-  prompt.subject = subject == Subject::kPause && row->paused ? Subject::kResume : subject;
+  prompt.subject = subject == Subject::kPause && row->can_resume() ? Subject::kResume : subject;
   prompt.share = row->share;
   prompt.label = row->label;
   prompt.gpu = row->use.index;

@@ -26,6 +26,16 @@ constexpr std::string_view kVersion1 =
     "user 4000000000\n"
     "end\n";
 
+TEST(Policy, KeepsTheTimeAfterWhichToParkExactly) {
+  for (const std::string time : {"250ms", "90s", "5m", "36h", "2d"}) {
+    const std::string text = "aliquot-policy 1\npark-after " + time + "\nend\n";
+    EXPECT_EQ(format_policy(parse_policy(text)), text);
+  }
+  EXPECT_EQ(parse_duration("1.5m"), 90s);
+  for (const char* bad : {"", "5", "5 minutes", "1h30m", "-1s", "99ms", "366d"})
+    EXPECT_THROW(parse_duration(bad), std::runtime_error) << bad;
+}
+
 TEST(Policy, ReadsTheFirstFormat) {
   const Limits limits = parse_policy(kVersion1);
   EXPECT_EQ(limits.memory.on("GPU-a"), (MemorySize{.bytes = 8ULL << 30}));

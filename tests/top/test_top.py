@@ -155,6 +155,16 @@ def test_keys_change_a_share_and_show_what_set_says(tmux, top, jobs, share, stat
     tmux.shows("aliquot: warning: Refused: --compute")
 
 
+def test_it_shows_a_parked_share_and_wakes_it(tmux, top, jobs, share, sim, aliquot):
+    Worker(jobs, share("--name", "team"), {"ALIQUOT_SIM_CHECKPOINT_MS": 1})
+    output(aliquot, "park", "team")
+    tmux.press(shlex.join(top), "Enter")
+    tmux.shows(r"▶ team .* 0 .* parked")
+    tmux.press("p", "y")
+    tmux.shows("Resumed team")
+    assert sim.held() > 0
+
+
 def test_a_prompt_does_not_reach_a_later_share_of_the_same_name(tmux, top, aliquot, state_dir):
     output(aliquot, "create", "--simulate", "team")
     tmux.press(shlex.join(top), "Enter")

@@ -7,7 +7,7 @@ set_source_files_properties(${nvml_generated} PROPERTIES GENERATED ON)
 add_library(vcuda_nvml OBJECT ../exports.cc ../nvml_hooks.cc ../nvml_routes.cc ${nvml_generated})
 add_dependencies(vcuda_nvml driver_layer)
 target_link_libraries(vcuda_nvml PRIVATE aliquot_adopt)
-foreach(name shim aliquot_resolve aliquot_stub_targets aliquot_spare_name_slots aliquot_first_stub
+foreach(name shim aliquot_resolve aliquot_spare_name_slots aliquot_first_stub
              aliquot_first_spare_stub)
   target_compile_definitions(vcuda_nvml PRIVATE ${name}=second_${name})
 endforeach()

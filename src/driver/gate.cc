@@ -1,0 +1,132 @@
+#include "driver/gate.h"
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <new>
+
+#include "base/file.h"
+
+namespace aliquot::driver {
+namespace {
+
+// membarrier(2), which is newer than the oldest headers that Aliquot is built with.
+#if defined(__x86_64__)
+constexpr long kMembarrier = 324;
+#else
+constexpr long kMembarrier = 283;
+#endif
+enum Barrier { kQueryBarriers = 0, kFenceThreads = 1 << 3, kRegisterForFences = 1 << 4 };
+
+long membarrier(Barrier command) { return syscall(kMembarrier, command, 0, 0); }
+
+// Without that call no thread gets a mark, and each counts itself with an atomic operation.
+bool kernel_fences_threads() {
+  static constinit std::atomic<long> offered{};
+  if (offered == 0) offered = std::max(membarrier(kQueryBarriers), 0L) | 1;
+  return (offered & kFenceThreads) != 0;
+}
+
+constinit thread_local std::uint32_t unmarked_depth = 0;
+
+}  // namespace
+
+constinit Gate gate;
+
+Gate::Mark* Gate::own_mark() {
+  const std::uintptr_t thread = this_thread();
+  Mark& mark = mark_for(thread);
+  if (std::uintptr_t none = 0; mark.owner == none && kernel_fences_threads())
+    mark.owner.compare_exchange_strong(none, thread);
+  return mark.owner == thread ? &mark : nullptr;
+}
+
+std::uint32_t Gate::step_in() {
+  if (Mark* mark = own_mark()) return mark->depth++;
+  ++unmarked_inside_;
+  return unmarked_depth++;
+}
+
+std::uint32_t Gate::step_out() {
+  if (Mark* mark = own_mark()) return --mark->depth;
+  --unmarked_inside_;
+  return --unmarked_depth;
+}
+
+CUresult Gate::enter() {
+  if (step_in() > 0 || (is_shut() && syscall(SYS_gettid) == admitted_thread_)) return CUDA_SUCCESS;
+  if (is_untouched() && (word_.fetch_and(~(kWatched | kRings)) & kRings) != 0) ring_.load()();
+  return get_through();
+}
+
+// The thread has stepped in, and is outside again if it is refused.
+CUresult Gate::get_through() {
+  while ((word_ & kClosed) != 0) {
+    step_out();
+    if (const CUresult refusal = wait_until_open(); refusal != CUDA_SUCCESS) return refusal;
+    step_in();
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult Gate::wait_until_open() {
+  const std::uint32_t turned_away_before = times_turned_away_;
+  ++waiting_;
+  ring_.load()();
+  for (std::uint32_t seen = changes_; (word_ & kClosed) != 0 && times_turned_away_ == turned_away_before;
+       seen = changes_) {
+    sleep_while(changes_, seen);
+  }
+  --waiting_;
+  return times_turned_away_ == turned_away_before ? CUDA_SUCCESS : refusal_.load();
+}
+
+void Gate::sleep_outside(Duration duration) {
+  const bool is_outside = step_out() == 0;
+  sleep_for(duration);
+  step_in();
+  if (!is_outside || get_through() == CUDA_SUCCESS) return;
+  step_in();  // Its pass steps out.
+  throw std::bad_alloc();
+}
+
+void Gate::raise_and_fence(Bits bit) {
+  // Registering takes some milliseconds the first time, which calls need not wait for.
+  const bool has_marks = kernel_fences_threads();
+  if (has_marks && membarrier(kRegisterForFences) != 0) throw_errno("membarrier is refused");
+  word_ |= bit;
+  if (has_marks && membarrier(kFenceThreads) != 0) throw_errno("membarrier is refused");
+}
+
+bool Gate::has_calls_inside() const {
+  return unmarked_inside_ != 0 ||
+         std::ranges::any_of(marks_, [](const Mark& mark) { return mark.depth != 0; });
+}
+
+void Gate::announce_change() {
+  ++changes_;
+  wake_sleepers(changes_);
+}
+
+void Gate::open() {
+  word_ &= ~(kClosed | kShut);
+  announce_change();
+}
+
+void Gate::turn_away(CUresult result) {
+  refusal_ = result;
+  ++times_turned_away_;
+  announce_change();
+}
+
+void Gate::reset_in_child() {
+  word_ = 0;
+  waiting_ = admitted_thread_ = 0;
+  unmarked_inside_ = static_cast<int>(unmarked_depth);
+  for (Mark& mark : marks_) {
+    if (mark.depth != 0 && mark.owner != this_thread()) mark.depth = 0;
+  }
+}
+
+}  // namespace aliquot::driver

@@ -1,0 +1,96 @@
+#include "park/eviction.h"
+
+#include "share/policy.h"
+#include "share/state_reader.h"
+
+namespace aliquot::park {
+namespace {
+
+using parking::Sign;
+
+constexpr Duration kSurelyIdle = kActivityTick + 100ms;
+// A share that has not begun to park by then is stopped, or is one that only pretends.
+constexpr Duration kPatienceWithShare = kIdleEnoughToYield + 2s;
+
+}  // namespace
+
+struct Eviction::Candidate {
+  std::string folder;
+  StateReader state;
+  Time active_at;
+  Bytes held;
+};
+
+std::vector<std::string> shares_beside(const std::string& share_folder) {
+  std::vector<std::string> shares;
+  for (const std::string& user : list_folder(state_folder_of(share_folder))) {
+    if (!name_of(user).starts_with("user-")) continue;
+    for (std::string& share : list_folder(user)) shares.push_back(std::move(share));
+  }
+  return shares;
+}
+
+Eviction::Eviction(const Memberships& own, std::string uuid)
+    : own_(own), uuid_(std::move(uuid)), claims_(own.front()->folder) {}
+
+std::optional<Eviction::Candidate> Eviction::consider(const std::string& folder, Time now) try {
+  const auto is_this = [&](const auto& share) { return share_id(share->folder) == share_id(folder); };
+  if (std::ranges::any_of(own_, is_this) || !read_policy(folder).park_after) return std::nullopt;
+  std::optional<StateReader> state = StateReader::open(folder);
+  const std::optional<size_t> account = state ? state->find_account(uuid_) : std::nullopt;
+  if (!account) return std::nullopt;
+
+  Bytes held = 0;
+  for (size_t slot = 0; slot < state->slots(); ++slot) {
+    if (state->shows(Sign::kAttends, slot) && !state->shows(Sign::kParked, slot) &&
+        !state->shows(Sign::kRefuses, slot)) {
+      held += state->held_by(slot, *account);
+    }
+  }
+  const Time active_at = std::clamp(state->active_at(), Time{}, now);
+  if (const auto asked = asked_.find(folder); asked != asked_.end()) {
+    if (asked->second.active_at != active_at || state->any_shows(Sign::kParking)) {
+      asked_.erase(asked);
+    } else if (now > asked->second.patience_ends) {
+      return std::nullopt;
+    }
+  }
+  return held > 0 ? std::optional(Candidate{folder, std::move(*state), active_at, held}) : std::nullopt;
+} catch (const std::runtime_error&) {
+  return std::nullopt;
+}
+
+bool Eviction::has_candidates() {
+  return std::ranges::any_of(shares_beside(own_.front()->folder),
+                             [&](const std::string& folder) { return consider(folder, began_).has_value(); });
+}
+
+bool Eviction::ask(FunctionRef<Bytes()> lacking) {
+  const Time now = Clock::now();
+  std::multimap<Time, Candidate> candidates;
+  Bytes held_by_all = 0, held_by_idle = 0;
+  for (const std::string& folder : shares_beside(own_.front()->folder)) {
+    std::optional<Candidate> candidate = consider(folder, now);
+    if (!candidate) continue;
+    held_by_all += candidate->held;
+    const Time active_at = candidate->active_at;
+    if (now < active_at + kSurelyIdle) continue;
+    held_by_idle += candidate->held;
+    candidates.emplace(active_at, std::move(*candidate));
+  }
+  // After the shares, so that one that has just parked is never missing from both.
+  Bytes wanted = lacking();
+  claims_.withdraw();
+  // It takes two ticks to tell a share that has just stopped from a busy one.
+  if (held_by_idle < wanted) return held_by_all >= wanted && now < began_ + 2 * kSurelyIdle;
+  for (const auto& [active_at, candidate] : candidates) {
+    if (wanted <= 0) break;
+    wanted -= candidate.held;
+    asked_.try_emplace(candidate.folder, Asked{active_at, now + kPatienceWithShare});
+    claims_.ask_to_yield(candidate.folder, uuid_);
+    candidate.state.ring();
+  }
+  return true;
+}
+
+}  // namespace aliquot::park

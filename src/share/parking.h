@@ -1,0 +1,65 @@
+#pragma once
+
+// How a share's processes, and the commands that park and wake them, talk through its state file.
+//
+// Whatever must end with its process is a lock on a byte of the file: a process's signs and its answer, and
+// the validity of a command's request. So no kill leaves anything behind, and a process of an earlier release
+// shows nothing.
+
+#include "base/file.h"
+#include "share/layout.h"
+
+namespace aliquot::parking {
+
+enum class Sign {
+  kAttends,  // It can be asked to park.
+  kParking,
+  kCopying,  // The same, but only in its outermost share, so that it can be counted once.
+  kParked,   // until it has woken, and so together with either of the next two
+  kLacksRoom,
+  kWaking,
+  kRefuses,  // It could not park or wake. The state's remark says why.
+};
+
+// A request is a serial number and one of these.
+enum class Order : std::uint32_t { kCheck, kPark, kWake };
+constexpr std::uint32_t kOrders = 4;
+
+constexpr off_t kSlots = layout::kMostProcesses;
+constexpr off_t kRequestByte = kSlots;
+constexpr off_t kRemarkByte = kSlots + 1;
+
+constexpr off_t byte_of(Sign sign, size_t slot) {
+  return (2 + static_cast<off_t>(sign)) * kSlots + static_cast<off_t>(slot);
+}
+
+constexpr off_t byte_of_answer(std::uint32_t request, size_t slot, bool is_yes) {
+  return (64 + 2 * static_cast<off_t>(request) + (is_yes ? 1 : 0)) * kSlots + static_cast<off_t>(slot);
+}
+
+inline bool shows(const File& state, Sign sign, size_t slot) {
+  return state.would_block(byte_of(sign, slot), File::Lock::kShared);
+}
+
+inline bool any_shows(const File& state, Sign sign) {
+  return state.would_block(byte_of(sign, 0), File::Lock::kShared, kSlots);
+}
+
+// Any process of the share can write it, so all but printable ASCII is replaced.
+std::string remark_in(const layout::Parking& board);
+
+// Who hears a ring of the bell: everyone, or only those who listen for one slot.
+constexpr std::uint32_t kEveryone = ~0U;
+constexpr std::uint32_t kRingsForAll = 1;
+constexpr std::uint32_t rings_for(size_t slot) { return 2U << (slot % 31); }
+
+void ring(layout::Parking& board, std::uint32_t listeners = kEveryone);
+// Needs only the right to read the state. One who is about to listen misses it, so it must be repeated.
+void ring_from_outside(const File& state);
+// Returns at once if the bell's count is not `seen`, and at times for no reason.
+void listen(const layout::Parking& board, std::uint32_t seen, std::uint32_t rings, Time deadline);
+
+// How long a parked process waits for room. Throws if the variable that changes it is malformed.
+Duration wake_timeout();
+
+}  // namespace aliquot::parking

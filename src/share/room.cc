@@ -1,0 +1,106 @@
+#include "share/room.h"
+
+#include <fcntl.h>
+
+#include "share/membership.h"
+
+namespace aliquot {
+namespace {
+
+enum RoomByte { kTaking, kClaimed, kYield, kRoomBytes };
+
+// Longer than the restore of a full card. Whoever claims a GPU for longer has been stopped.
+constexpr Duration kLongestClaim = 2min;
+constexpr Duration kLongestTaking = 200ms;
+
+constinit thread_local Room::Wish wish{};
+
+off_t first_byte_for(std::uint64_t key) { return static_cast<off_t>(key >> 8) * kRoomBytes; }
+
+off_t yield_byte(const std::string& share_folder, const std::string& uuid) {
+  return first_byte_for(share_id(share_folder) ^ layout::key_of(uuid)) + kYield;
+}
+
+bool is_held_by_another(const File& folder, off_t byte) {
+  return folder.would_block(byte, File::Lock::kExclusive);
+}
+
+}  // namespace
+
+Room::Room(const std::string& share_folder, std::string uuid)
+    : path_(state_folder_of(share_folder)),
+      uuid_(std::move(uuid)),
+      first_byte_(first_byte_for(layout::key_of(uuid_))) {}
+
+Room::Wish Room::wish_of_this_thread() { return wish; }
+
+bool Room::try_enter() try {
+  const File* folder = folder_.get();
+  if (folder == nullptr) {
+    folder_.reset(File::try_open(path_, O_RDONLY | O_DIRECTORY));
+    if ((folder = folder_.get()) == nullptr) return true;
+  }
+  folder->try_lock_byte(first_byte_ + kTaking, File::Lock::kShared);
+  if (!is_held_by_another(*folder, first_byte_ + kClaimed)) {
+    claimed_since_ = {};
+    return true;
+  }
+  const Time now = Clock::now();
+  if (claimed_since_ == Time{} || now > claim_seen_at_ + kLongestClaim) claimed_since_ = now;
+  claim_seen_at_ = now;
+  if (now > claimed_since_ + kLongestClaim) return true;
+  folder->unlock_byte(first_byte_ + kTaking);
+  return false;
+} catch (const std::runtime_error&) {
+  return true;  // Where the folder cannot be locked, nobody can claim.
+}
+
+Room::Taking Room::take(Bytes size) {
+  std::unique_lock lock(mutex_);
+  // While another thread is taking, no claim succeeds.
+  while (takers_ == 0 && !try_enter()) {
+    lock.unlock();
+    sleep_for(2ms);
+    lock.lock();
+  }
+  ++takers_;
+  wish = {this, size};
+  return Taking(this);
+}
+
+void Room::leave() {
+  wish = {};
+  const std::scoped_lock lock(mutex_);
+  if (--takers_ > 0) return;
+  if (const File* folder = folder_.get()) folder->unlock_byte(first_byte_ + kTaking);
+}
+
+RoomClaims::RoomClaims(const std::string& share_folder)
+    : folder_(File::open(state_folder_of(share_folder), O_RDONLY | O_DIRECTORY)) {}
+
+bool RoomClaims::try_claim(const std::string& uuid) const {
+  const off_t first = first_byte_for(layout::key_of(uuid));
+  folder_.try_lock_byte(first + kClaimed, File::Lock::kShared);
+  if (is_held_by_another(folder_, first + kClaimed)) return false;
+  for (const Time end = Clock::now() + kLongestTaking; is_held_by_another(folder_, first + kTaking);
+       sleep_for(200us)) {
+    if (Clock::now() > end) return false;
+  }
+  return true;
+}
+
+void RoomClaims::ask_to_yield(const std::string& share_folder, const std::string& uuid) const {
+  folder_.try_lock_byte(yield_byte(share_folder, uuid), File::Lock::kShared);
+}
+
+bool RoomClaims::is_asked_to_yield(const std::string& share_folder, const std::string& uuid) const {
+  return is_held_by_another(folder_, yield_byte(share_folder, uuid));
+}
+
+// Closing is not enough, since a child that was forked meanwhile has the folder open too.
+void RoomClaims::withdraw() const {
+  struct flock all = {.l_type = F_UNLCK, .l_whence = SEEK_SET, .l_start = 0, .l_len = 0, .l_pid = 0};
+  fcntl(folder_.descriptor(), F_OFD_SETLK, &all);
+}
+
+}  // namespace aliquot

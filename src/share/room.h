@@ -1,0 +1,81 @@
+#pragma once
+
+// A GPU's free memory, as the processes of all shares agree on it. A restore that runs out of room loses its
+// process. So a process that wakes first claims the GPU, and nobody takes memory there until it is done.
+//
+// Each side locks a byte of the state folder and then looks for the other's, so one always sees the other.
+// Read locks are all that a folder allows, and they need no right to write.
+
+#include <memory>
+#include <mutex>
+
+#include "base/bytes.h"
+#include "base/clock.h"
+#include "base/own_file.h"
+
+namespace aliquot {
+
+inline std::string state_folder_of(const std::string& share_folder) {
+  return parent_of(parent_of(share_folder));
+}
+
+// The side of a process that allocates.
+class Room {
+ public:
+  struct Leave {
+    void operator()(Room* room) const { room->leave(); }
+  };
+  using Taking = std::unique_ptr<Room, Leave>;
+
+  struct Wish {
+    const Room* room = nullptr;
+    Bytes size = 0;  // zero if only the driver knows
+  };
+
+  Room(const std::string& share_folder, std::string uuid);
+
+  const std::string& uuid() const { return uuid_; }
+
+  // Waits for a process that is waking. The result must last until the driver has given the memory.
+  Taking take(Bytes size);
+  static Wish wish_of_this_thread();
+
+  void leave_to_parent() { folder_.reset(); }
+
+ private:
+  bool try_enter();
+  void leave();
+
+  std::string path_;
+  std::string uuid_;
+  off_t first_byte_;
+  std::mutex mutex_;
+  OwnFile folder_;
+  int takers_ = 0;
+  Time claimed_since_;  // zero if no claim was in the way at the last look
+  Time claim_seen_at_;
+};
+
+// The side of a process that wakes, or wants others to park. What it holds ends with it.
+class RoomClaims {
+ public:
+  // Throws if the state folder cannot be read.
+  explicit RoomClaims(const std::string& share_folder);
+  RoomClaims(const RoomClaims&) = delete;
+  RoomClaims& operator=(const RoomClaims&) = delete;
+  ~RoomClaims() { withdraw(); }
+
+  // False if another has the GPU, or an allocation there goes on for long. Then withdraw, and try later.
+  bool try_claim(const std::string& uuid) const;
+
+  // That a share should give up its memory on a GPU, if it is idle.
+  void ask_to_yield(const std::string& share_folder, const std::string& uuid) const;
+  bool is_asked_to_yield(const std::string& share_folder, const std::string& uuid) const;
+
+  void withdraw() const;
+
+ private:
+  File folder_;
+};
+
+}  // namespace aliquot

@@ -1,0 +1,123 @@
+"""Parking frees all GPU memory, changes no result, and costs little more than the driver's calls."""
+
+import statistics
+import subprocess
+import time
+
+import pytest
+
+from .launcher import require_modules, script
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture
+def command(aliquot, launcher):
+    """Runs a command on the share of a place, and returns how long it took."""
+
+    def run(name, place):
+        share = place.prefix[place.prefix.index("--name") + 1]
+        start = time.monotonic()
+        ended = subprocess.run(
+            [aliquot, name, share], env=launcher.env, capture_output=True, text=True, timeout=30
+        )
+        assert ended.returncode == 0, ended.stderr
+        return time.monotonic() - start
+
+    return run
+
+
+@pytest.fixture
+def nvml(launcher, monitor):
+    return launcher.bare.start(monitor)
+
+
+def is_listed(nvml, worker):
+    return worker.pid in [pid for pid, _ in nvml.call("processes")]
+
+
+def test_a_run_that_is_parked_five_times_ends_with_the_same_weights(launcher, command, nvml, figure):
+    require_modules("torch")
+    share = launcher.share(memory_mib=4096)
+    parked, undisturbed = (place.start(script("torch_parked.py")) for place in (share, launcher.bare))
+    undisturbed.call("begin")
+    without_it = nvml.call("memory")["v2"]["used"]
+    parked.call("begin")
+    with_it = nvml.call("memory")["v2"]["used"]
+    left = []
+
+    def park():
+        command("park", share)
+        assert not is_listed(nvml, parked)
+        left.append(nvml.call("memory")["v2"]["used"] - without_it)
+
+    park()
+    parked.call("train", 50)
+    park()
+    command("resume", share)
+    assert is_listed(nvml, parked)
+    parked.call("train_in_background")
+    for _ in range(2):
+        time.sleep(0.2)
+        command("pause", share)
+        park()
+        command("resume", share)
+    command("park", share)  # It is busy, and so wakes at once.
+    steps = parked.call("steps")
+    parked.call("stop")
+    parked.call("train", 50)
+    assert parked.call("steps") > steps > 51
+
+    undisturbed.call("train", parked.call("steps") - 1)
+    assert parked.call("weights") == undisturbed.call("weights")
+    figure("parked training", f"the same weights after {parked.call('steps')} steps and 5 parkings")
+    figure("parked memory", f"{max(left)} MiB of {with_it - without_it} left on the card")
+    assert max(left) <= 4
+    park()  # It must also exit cleanly from here.
+
+
+@pytest.mark.parametrize(("mib", "rounds"), [(0, 3), (1024, 3)])
+def test_parking_and_waking_take_little_more_than_the_drivers_calls(launcher, command, figure, mib, rounds):
+    share = launcher.share()
+    ours, bare, caller = (place.start(script("checkpoints.py")) for place in (share, *[launcher.bare] * 2))
+    ours.call("hold", mib)
+    bare.call("hold", mib)
+    times = []
+    for _ in range(rounds):
+        out = command("park", share)
+        time.sleep(0.5)  # Its keeper starts CUDA meanwhile.
+        bare_out = caller.call("time_steps", bare.pid, "Lock", "Checkpoint")
+        back = ours.call("time_a_call")
+        time.sleep(0.2)  # Its keeper ends.
+        times.append((out, bare_out, back, caller.call("time_steps", bare.pid, "Restore", "Unlock")))
+    out, bare_out, back, bare_back = map(statistics.median, zip(*times, strict=True))
+    figure(
+        f"parking a context and {mib} MiB",
+        f"out {out:.3f} s, {out / bare_out:.2f} of the driver's; back {back:.3f} s, {back / bare_back:.2f}",
+    )
+    assert out <= 1.15 * bare_out and back <= 1.15 * bare_back, times
+
+
+def test_a_call_to_nvml_wakes_a_parked_process_and_so_does_its_exit(launcher, command, nvml):
+    share = launcher.share()
+    worker = share.start(script("checkpoints.py"))
+    worker.call("hold", 0)
+    command("park", share)
+    assert worker.call("count_gpus_with_nvml") == [0, 0, True]
+    assert is_listed(nvml, worker)
+    command("park", share)
+    assert worker.stop() == 0
+
+
+def test_two_models_answer_in_turn_where_only_one_fits(launcher, nvml, figure):
+    require_modules("torch")
+    models = [launcher.share(more=["--park-after", "1h"]).start(script("torch_parked.py")) for _ in range(2)]
+    launcher.bare.start(script("checkpoints.py")).call("fill", 2000)
+    expected = [model.call("load", 8)[0] for model in models]
+    seconds = []
+    for index in (0, 1, 0):
+        assert not is_listed(nvml, models[index])
+        digest, took = models[index].call("answer")
+        assert digest == expected[index]
+        seconds.append(took)
+    figure("two models in the room of one", f"answers in {min(seconds):.1f} to {max(seconds):.1f} s")

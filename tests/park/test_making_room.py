@@ -1,0 +1,175 @@
+"""Idle shares give way on a full card, and a restore is never tried without room."""
+
+import ctypes
+import os
+import time
+
+import pytest
+from parked import HELD, MODEL_BYTES, serve_request
+from support import GIB, MIB, Nvml, code_of
+from support import cuda_types as cu
+from support.metrics import Page
+from support.simulator import knobs
+from support.worker import eventually
+
+PARKABLE = "--park-after 1h"
+NVML_UNKNOWN = 999
+ROOM_FOR_ONE = HELD + 150 * MIB
+
+
+def restores(machine):
+    return machine.sim.calls("cuCheckpointProcessRestore")
+
+
+def test_two_models_answer_in_turn_where_only_one_fits(machine):
+    machine.fill(ROOM_FOR_ONE)
+    models = [machine.model(name, PARKABLE) for name in ("first", "second")]
+    for model, other in [models, reversed(models)]:
+        assert model.run(serve_request)
+        assert machine.is_parked(other)
+    assert [model.job.stderr for model in models] == ["", ""]
+
+
+def allocate(cuda, route, size):
+    if route == "small":
+        return [cuda.alloc(MIB) for _ in range(size // MIB)]
+    return {"plain": cuda.alloc, "pool": cuda.alloc_async, "virtual": cuda.create}[route](size)
+
+
+def test_only_as_many_give_way_as_are_needed_and_those_idle_longest_first(machine):
+    routes = ["plain", "pool", "virtual", "small"]
+    fixed, needy = machine.model("fixed"), machine.worker("needy")
+    idle = []
+    for route in routes:
+        idle.append(machine.model(route, PARKABLE))
+        time.sleep(0.3)  # Activity is noted four times a second.
+    machine.fill(20 * MIB)
+    for count, route in enumerate(routes, 1):
+        needy.run(allocate, route, 704 * MIB)
+        assert [machine.is_parked(each) for each in idle] == [index < count for index in range(len(idle))]
+    assert code_of(needy.alloc, 704 * MIB) == cu.OUT_OF_MEMORY
+    assert not machine.is_parked(fixed)
+
+
+def test_nobody_is_parked_in_vain(machine):
+    machine.model("idle", PARKABLE)
+    limited, free = machine.worker("limited", "--memory 600MiB"), machine.worker("free")
+    machine.fill(20 * MIB)
+    time.sleep(1)
+    assert code_of(limited.alloc, MODEL_BYTES) == code_of(free.alloc, GIB) == cu.OUT_OF_MEMORY
+    assert machine.checkpoints() == 0
+
+
+def work_for(cuda, seconds):
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        serve_request(cuda)
+        time.sleep(0.01)
+
+
+@pytest.mark.measures_time
+def test_a_busy_share_does_not_give_way(machine):
+    busy, needy = machine.model("busy", PARKABLE), machine.worker("needy")
+    machine.fill(20 * MIB)
+    busy.begin(work_for, 1.3)
+    assert code_of(needy.alloc, MODEL_BYTES) == cu.OUT_OF_MEMORY
+    busy.answer()
+    assert machine.checkpoints() == 0
+
+
+def test_a_share_without_room_waits_visibly_and_wakes_when_there_is(machine):
+    worker = machine.model()
+    machine.does("park job")
+    outsider = machine.fill(HELD + 4 * MIB)  # A restore takes a little more than the process held.
+    worker.begin(serve_request)
+    assert machine.comes_to("no-room")
+    assert "and waits for room" in machine.does("ps")
+    assert Page.printed(machine.aliquot).value("share_waiting_for_room", gpu="0") == 1
+    assert restores(machine) == 0
+    outsider.free(outsider.block)
+    assert worker.answer()
+
+
+def start_nvml(_):
+    return code_of(Nvml.start)
+
+
+def name_of_error(cuda, code):
+    return cuda.get("cuGetErrorName", code, ..., kind=ctypes.c_char_p).decode()
+
+
+@pytest.mark.parametrize("command", ["run", "trace -o /dev/null"], ids=["plain", "traced"])
+def test_past_the_limit_calls_fail_and_nothing_is_lost(machine, command):
+    limit = {"ALIQUOT_WAKE_TIMEOUT": "200ms"}
+    worker = machine.model(env=limit, command=command)
+    machine.does("park job")
+    outsider = machine.fill(100 * MIB)
+    assert code_of(worker.run, serve_request) == code_of(worker.get, "cuCtxGetCurrent") == cu.OUT_OF_MEMORY
+    assert worker.run(start_nvml) == NVML_UNKNOWN
+    assert worker.run(name_of_error, cu.OUT_OF_MEMORY) == "CUDA_ERROR_OUT_OF_MEMORY"
+    assert "there was no room within 200ms" in worker.job.stderr
+    assert "no room within 200ms" in machine.share()["parking_error"]
+    assert "found no room on the GPU within 200ms" in machine.is_refused("resume job", env=limit)
+    outsider.exit()
+    assert worker.run(serve_request) and restores(machine) == 1
+
+
+def test_of_two_that_wake_at_once_only_one_takes_the_room(machine):
+    slow = knobs(delay="cuCheckpointProcessRestore:200")
+    models = [machine.model(name, env=slow) for name in ("first", "second")]
+    machine.does("park first")
+    machine.does("park second")
+    outsider = machine.fill(ROOM_FOR_ONE)
+    for model in models:
+        model.begin(serve_request)
+    assert eventually(lambda: machine.sim.held(*(model.pid for model in models)) == HELD)
+    time.sleep(0.3)
+    assert restores(machine) == 1
+    outsider.exit()
+    assert [model.answer() for model in models] == [True, True]
+
+
+def try_to_allocate(cuda, size):
+    return code_of(cuda.alloc, size)
+
+
+def test_no_share_takes_the_room_between_the_check_and_the_restore(machine):
+    worker, rival = machine.model(env=knobs(block="cuCheckpointProcessRestore")), machine.worker("rival")
+    machine.does("park job")
+    machine.fill(ROOM_FOR_ONE)
+    worker.begin(serve_request)
+    assert eventually(lambda: restores(machine) == 1)
+    rival.begin(try_to_allocate, 400 * MIB)
+    time.sleep(0.2)
+    machine.sim.unblock()
+    assert worker.answer() and rival.answer() == cu.OUT_OF_MEMORY
+
+
+def test_an_allocation_that_is_under_way_goes_first(machine):
+    worker, rival = machine.model(), machine.worker("rival", env=knobs(block="cuMemAlloc_v2"))
+    machine.does("park job")
+    machine.fill(ROOM_FOR_ONE)
+    before = machine.sim.calls("cuMemAlloc_v2")
+    rival.begin(try_to_allocate, 400 * MIB)
+    assert eventually(lambda: machine.sim.calls("cuMemAlloc_v2") > before)
+    worker.begin(serve_request)
+    assert machine.comes_to("no-room")
+    machine.sim.unblock()
+    assert rival.answer() == 0 and restores(machine) == 0
+    rival.exit()
+    assert worker.answer()
+
+
+def test_a_share_gives_way_to_one_that_cannot_write_its_files(machine, state_dir):
+    if os.geteuid() != 0:
+        pytest.skip("only root can give files away")
+    idle = machine.model("idle", PARKABLE)
+    for path in (state_dir / "user-0" / "idle").iterdir():
+        os.chown(path, 4242, -1)
+    # Root without its capabilities is held to the files' modes, as any user is.
+    needy = machine.worker(
+        "needy", command=f"run --name outer -- setpriv --bounding-set=-all {machine.aliquot} run"
+    )
+    machine.fill(20 * MIB)
+    needy.alloc(MODEL_BYTES)
+    assert machine.is_parked(idle)
