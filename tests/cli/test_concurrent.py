@@ -65,6 +65,14 @@ def test_mps_starts_with_the_first_share_and_stops_after_the_last(jobs, share, s
     assert nothing_is_left(state_dir) and not is_alive(daemon)
 
 
+def test_parking_is_refused_and_the_job_runs_on(jobs, share, me):
+    job = jobs.start(hold_a_gib, prefix=share("--concurrent", "--name", "small"))
+    job.receive()
+    assert "MPS" in me.is_refused("park small")
+    job.send()
+    assert job.result() == 0
+
+
 def test_ps_shows_a_concurrent_share_and_its_memory(jobs, share, me):
     job = jobs.start(hold_a_gib, prefix=share("--concurrent"))
     job.receive()
@@ -148,6 +156,8 @@ def test_a_job_that_joins_or_nests_is_concurrent_too(me, state_dir):
     [
         ("run --name plain --concurrent -- echo", "'plain' is not concurrent"),
         ("create other --concurrent --user 12345", "MPS serves one user"),
+        ("run --concurrent --park-after 5m -- echo", "cannot park a client of MPS"),
+        ("set team --park-after 5m", "cannot park a client of MPS"),
         ("cdi team", "containers cannot reach its MPS"),
         (None, "cannot apply inside the share 'plain'"),
     ],
