@@ -41,6 +41,14 @@ parking::Reply query_driver(const char* function, int pid) {
   return {result, value};
 }
 
+// NVML opens a GPU only when it is first asked about it.
+void open_all_cards() {
+  real::nvmlInit_v2();
+  nvmlDevice_t card = nullptr;
+  for (unsigned index = 0; real::nvmlDeviceGetHandleByIndex_v2(index, &card) == NVML_SUCCESS; ++index)
+    driver::memory_of(card);
+}
+
 parking::Reply take_step(const parking::Request& request, int pid) {
   constexpr unsigned kLockTimeoutMs = 10'000;
   alignas(8) std::array<unsigned, 16> options{};
@@ -83,7 +91,7 @@ void run_park_keeper(int pid) {
     if (request.step != Step::kCheckpoint || reply.result != CUDA_SUCCESS) continue;
     // Only waking needs these, and they take over 0.2 s. Now nobody waits.
     call_driver("cuInit", 0U);
-    real::nvmlInit_v2();
+    open_all_cards();
   }
 }
 

@@ -104,8 +104,8 @@ const char* name_of_step(Step step) {
 }
 
 [[noreturn]] void throw_lost_keepers() {
-  throw std::runtime_error("its keeper, aliquot park-keeper, ended " + std::to_string(kMostKeepers) +
-                           " times in a row");
+  throw std::runtime_error("its keeper, aliquot park-keeper, ended or could not start CUDA " +
+                           std::to_string(kMostKeepers) + " times in a row");
 }
 
 }  // namespace
@@ -162,7 +162,8 @@ std::optional<Reply> Keeper::ask(const parking::Request& request, std::optional<
     Reply reply{};
     if (socket_.get() != nullptr && syscall(SYS_recvfrom, watched.fd, &reply, sizeof reply, MSG_DONTWAIT,
                                             nullptr, nullptr) == sizeof reply) {
-      return reply;
+      // The driver remembers a cuInit that failed, as on a full card, so only a new keeper can try again.
+      if (reply.result != CUDA_ERROR_NOT_INITIALIZED) return reply;
     }
   }
   dismiss();

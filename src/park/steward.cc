@@ -86,7 +86,7 @@ void* Steward::relay(void* share) {
 void Steward::stop_at_exit() {
   Steward& steward = *running_steward;
   if (steward.owner_ != getpid()) return;  // A forked child has no such thread.
-  steward.exiting_ = true;
+  if (steward.exiting_.exchange(true)) return;
   { const std::scoped_lock idle(steward.attending_); }
   const driver::Pass awake;
 }
@@ -132,6 +132,12 @@ void Steward::refuse(const char* action, const std::string& cause) {
   signs_.refuse("process " + std::to_string(owner_) + " cannot " + action + ": " + cause);
 }
 
+void Steward::park(FunctionRef<bool()> is_still_wanted) {
+  // Exit handlers run last to first, and it must wake before those that came after cuInit, such as NVML's.
+  if (!parker_.is_parked()) std::atexit(stop_at_exit);
+  parker_.park([&] { return !exiting_ && is_still_wanted(); });
+}
+
 void Steward::answer(size_t index) {
   const Membership& share = *shares_[index];
   const std::uint32_t request = share.state.parking().request;
@@ -155,7 +161,7 @@ void Steward::obey(const Membership& share, std::uint32_t request) {
       return parker_.check(share);
     case Order::kPark:
       resumed_until_ = {};
-      parker_.park([&] { return !exiting_ && is_pending(share, request); });
+      park([&] { return is_pending(share, request); });
       read_policies();
       if (parker_.is_parked() && is_called_to_wake()) signs_.show(Sign::kWaking, true);
       return;
@@ -251,7 +257,7 @@ Time Steward::watch_for_idleness() {
   const Time due = gpus.empty() ? Time::max() : due_to_park(gpus);
   if (now < due) return due;
   try {
-    parker_.park([&] { return !exiting_ && gate.is_untouched(); });
+    park([&] { return gate.is_untouched(); });
     if (parker_.is_parked()) signs_.show(Sign::kRefuses, false);
   } catch (const std::exception& error) {
     if (std::exchange(next_try_, now + std::max<Duration>(shortest, 1min)) == Time{})

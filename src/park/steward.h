@@ -37,6 +37,7 @@ class Steward {
   bool is_called_to_wake() const;
   void answer(size_t index);
   void obey(const Membership& share, std::uint32_t request);
+  void park(FunctionRef<bool()> is_still_wanted);
   void refuse(const char* action, const std::string& cause);
   void note_activity();
   Time due_to_park(const std::vector<std::string>& gpus) const;

@@ -318,6 +318,21 @@ def test_a_parked_process_has_no_child_can_fork_and_wakes_to_exit(machine):
     assert machine.sim.calls("cuCheckpointProcessRestore") == 1
 
 
+def block_at_exit(_):
+    """As a handler of NVML's does in a checkpointed process."""
+    libc = ctypes.CDLL(None)
+    libc["__cxa_atexit"](libc.pause, None, None)
+
+
+def test_it_wakes_before_exit_handlers_that_are_newer_than_cuinit(machine):
+    worker = machine.model()
+    worker.run(block_at_exit)
+    machine.does("park job")
+    worker.job.send(None)
+    assert eventually(lambda: not machine.is_parked(worker))
+    worker.job.kill()
+
+
 def allocate_on_both(cuda):
     cuda.use(1)
     cuda.alloc(MODEL_BYTES)

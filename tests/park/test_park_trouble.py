@@ -1,5 +1,6 @@
 """What cannot be parked is refused beforehand, and no kill or failure loses a job."""
 
+import ctypes
 import fcntl
 import os
 import signal
@@ -14,6 +15,7 @@ from support.simulator import knobs
 from support.worker import Worker, eventually
 
 DEVICE_UNAVAILABLE = 46
+PTHREAD_CANCELED = -1
 
 
 def allocate_managed(cuda):
@@ -150,6 +152,32 @@ def test_a_failed_restore_fails_calls_and_crashes_nothing(machine):
     assert "cuCheckpointProcessRestore failed with error 304" in worker.job.stderr
     machine.does("resume job")
     assert worker.run(serve_request)
+
+
+def test_a_keeper_that_cannot_start_cuda_is_replaced(machine):
+    worker = machine.model(env=knobs(fail="cuCheckpointProcessRestore:3"))
+    machine.does("park job")
+    assert code_of(worker.run, serve_request) == DEVICE_UNAVAILABLE
+    assert "could not start CUDA 5 times" in worker.job.stderr
+    assert machine.is_parked(worker) and eventually(lambda: keepers_of(worker) == [])
+    worker.job.kill()
+
+
+def cancel_a_thread_in(_, function):
+    libc, thread, result = ctypes.CDLL(None), ctypes.c_ulong(), ctypes.c_long()
+    body = getattr(ctypes.CDLL("libcuda.so.1"), function)
+    libc.pthread_create(ctypes.byref(thread), None, body, ctypes.byref(result))
+    libc.pthread_cancel(thread)
+    libc.pthread_join(thread, ctypes.byref(result))
+    return result.value
+
+
+@pytest.mark.parametrize("command", ["run", "trace -o /dev/null"], ids=["plain", "traced"])
+def test_a_thread_that_is_cancelled_in_the_driver_ends_and_leaves_the_gate(machine, command):
+    worker = machine.model(env=knobs(delay="cuDriverGetVersion:1000"), command=command)
+    assert worker.run(cancel_a_thread_in, "cuDriverGetVersion") == PTHREAD_CANCELED
+    machine.does("park job")
+    assert machine.is_parked(worker) and worker.run(serve_request)
 
 
 def kill_keeper(worker):
