@@ -11,6 +11,8 @@ using parking::Sign;
 constexpr Duration kSurelyIdle = kActivityTick + 100ms;
 // A share that has not begun to park by then is stopped, or is one that only pretends.
 constexpr Duration kPatienceWithShare = kIdleEnoughToYield + 2s;
+// The driver may report what a checkpoint has freed a little later.
+constexpr Duration kPatienceWithDriver = 1s;
 
 }  // namespace
 
@@ -49,8 +51,12 @@ std::optional<Eviction::Candidate> Eviction::consider(const std::string& folder,
   }
   const Time active_at = std::clamp(state->active_at(), Time{}, now);
   if (const auto asked = asked_.find(folder); asked != asked_.end()) {
-    if (asked->second.active_at != active_at || state->any_shows(Sign::kParking)) {
+    const bool has_yielded = held < asked->second.held && state->any_shows(Sign::kParked);
+    if (has_yielded) room_shows_by_ = now + kPatienceWithDriver;
+    if (has_yielded || asked->second.active_at != active_at) {
       asked_.erase(asked);
+    } else if (state->any_shows(Sign::kParking)) {
+      asked->second.patience_ends = now + kPatienceWithShare;
     } else if (now > asked->second.patience_ends) {
       return std::nullopt;
     }
@@ -78,6 +84,8 @@ bool Eviction::ask(FunctionRef<Bytes()> lacking) {
     held_by_idle += candidate->held;
     candidates.emplace(active_at, std::move(*candidate));
   }
+  // The requests stand meanwhile, and no other share is parked for room that is on its way.
+  if (now < room_shows_by_) return true;
   // After the shares, so that one that has just parked is never missing from both.
   Bytes wanted = lacking();
   claims_.withdraw();
@@ -86,7 +94,7 @@ bool Eviction::ask(FunctionRef<Bytes()> lacking) {
   for (const auto& [active_at, candidate] : candidates) {
     if (wanted <= 0) break;
     wanted -= candidate.held;
-    asked_.try_emplace(candidate.folder, Asked{active_at, now + kPatienceWithShare});
+    asked_.try_emplace(candidate.folder, Asked{active_at, now + kPatienceWithShare, candidate.held});
     claims_.ask_to_yield(candidate.folder, uuid_);
     candidate.state.ring();
   }

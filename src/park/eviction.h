@@ -32,6 +32,7 @@ class Eviction {
   struct Asked {
     Time active_at;
     Time patience_ends;
+    Bytes held;
   };
 
   std::optional<Candidate> consider(const std::string& folder, Time now);
@@ -40,6 +41,7 @@ class Eviction {
   std::string uuid_;
   RoomClaims claims_;
   Time began_ = Clock::now();
+  Time room_shows_by_;
   std::map<std::string, Asked> asked_;
 };
 

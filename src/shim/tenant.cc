@@ -37,8 +37,10 @@ CUresult retry_with_room(Tenant& tenant, Call call) {
   constexpr int kMostTries = 32;
   CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
   for (int tries = 0; result == CUDA_ERROR_OUT_OF_MEMORY && tries < kMostTries; ++tries) {
-    if (!park::make_room(tenant.shares, tenant.quota)) break;
-    result = call();
+    // A share that was still parking when the last try failed may have finished since.
+    const bool has_more_room = park::make_room(tenant.shares, tenant.quota);
+    if (has_more_room || tries > 0) result = call();
+    if (!has_more_room) break;
   }
   return result;
 }

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import signal
 import time
 
 import pytest
@@ -51,11 +52,35 @@ def test_only_as_many_give_way_as_are_needed_and_those_idle_longest_first(machin
     assert not machine.is_parked(fixed)
 
 
+@pytest.mark.measures_time
+def test_room_that_shows_only_a_little_after_the_checkpoint_is_waited_for(machine):
+    idle = machine.model("idle", PARKABLE, env=knobs(block="cuCheckpointProcessCheckpoint"))
+    needy, outsider = machine.worker("needy"), machine.fill(20 * MIB)
+    needy.begin(try_to_allocate, MODEL_BYTES)
+    assert eventually(lambda: machine.checkpoints() == 1)
+    os.kill(needy.pid, signal.SIGSTOP)
+    machine.sim.unblock()
+    assert machine.comes_to("parked", "idle")
+    not_yet_shown = outsider.alloc(HELD)
+    os.kill(needy.pid, signal.SIGCONT)
+    time.sleep(0.1)
+    outsider.free(not_yet_shown)
+    assert needy.answer() == 0 and machine.is_parked(idle)
+
+
+def test_a_call_that_only_takes_a_little_makes_room_too(machine):
+    idle, needy = (
+        machine.model("idle", PARKABLE),
+        machine.worker("needy", env=knobs(fail="cuStreamCreate:2@1")),
+    )
+    machine.fill(0)
+    assert needy.stream() and machine.is_parked(idle)
+
+
 def test_nobody_is_parked_in_vain(machine):
     machine.model("idle", PARKABLE)
     limited, free = machine.worker("limited", "--memory 600MiB"), machine.worker("free")
     machine.fill(20 * MIB)
-    time.sleep(1)
     assert code_of(limited.alloc, MODEL_BYTES) == code_of(free.alloc, GIB) == cu.OUT_OF_MEMORY
     assert machine.checkpoints() == 0
 
