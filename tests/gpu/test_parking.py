@@ -1,14 +1,44 @@
 """Parking frees all GPU memory, changes no result, and costs little more than the driver's calls."""
 
+import contextlib
+import os
+import signal
 import statistics
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
+from support.worker import eventually
 
 from .launcher import require_modules, script
 
 pytestmark = pytest.mark.gpu
+
+
+def keepers_of(launcher):
+    mark, found = f"ALIQUOT_STATE_DIR={launcher.env['ALIQUOT_STATE_DIR']}".encode(), []
+    for folder in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            is_keeper = (folder / "cmdline").read_bytes().startswith(b"aliquot\0park-keeper\0")
+            if is_keeper and mark in (folder / "environ").read_bytes().split(b"\0"):
+                found.append(int(folder.name))
+    return found
+
+
+@pytest.fixture
+def launcher(new_launcher):
+    """Also sees that no keeper outlives its job, whose process group it has left."""
+    launcher = new_launcher()
+    launcher.env["ALIQUOT_WAKE_TIMEOUT"] = "15s"  # A job without room says so before it is killed.
+    yield launcher
+    try:
+        launcher.stop_all()
+    finally:
+        eventually(lambda: not keepers_of(launcher))
+        for keeper in (left := keepers_of(launcher)):
+            os.kill(keeper, signal.SIGKILL)
+    assert left == []
 
 
 @pytest.fixture
@@ -36,6 +66,11 @@ def is_listed(nvml, worker):
     return worker.pid in [pid for pid, _ in nvml.call("processes")]
 
 
+def leaves_the_card(nvml, worker):
+    """NVML may lag a little behind a checkpoint."""
+    return eventually(lambda: not is_listed(nvml, worker), 2)
+
+
 def test_a_run_that_is_parked_five_times_ends_with_the_same_weights(launcher, command, nvml, figure):
     require_modules("torch")
     share = launcher.share(memory_mib=4096)
@@ -48,7 +83,8 @@ def test_a_run_that_is_parked_five_times_ends_with_the_same_weights(launcher, co
 
     def park():
         command("park", share)
-        assert not is_listed(nvml, parked)
+        assert leaves_the_card(nvml, parked)
+        eventually(lambda: nvml.call("memory")["v2"]["used"] <= without_it + 4, 2)
         left.append(nvml.call("memory")["v2"]["used"] - without_it)
 
     park()
@@ -103,21 +139,36 @@ def test_a_call_to_nvml_wakes_a_parked_process_and_so_does_its_exit(launcher, co
     worker = share.start(script("checkpoints.py"))
     worker.call("hold", 0)
     command("park", share)
+    assert leaves_the_card(nvml, worker)
     assert worker.call("count_gpus_with_nvml") == [0, 0, True]
     assert is_listed(nvml, worker)
     command("park", share)
+    assert leaves_the_card(nvml, worker)
     assert worker.stop() == 0
+
+
+@pytest.mark.parametrize("action", ["end_a_thread", "fork"])
+def test_the_drivers_handlers_that_pass_no_gate_do_a_parked_process_no_harm(launcher, command, nvml, action):
+    share = launcher.share()
+    worker = share.start(script("checkpoints.py"))
+    worker.call("hold_in_a_thread")
+    command("park", share)
+    assert worker.call(action, seconds=10)
+    worker.call("hold", 2)
+    assert is_listed(nvml, worker)
 
 
 def test_two_models_answer_in_turn_where_only_one_fits(launcher, nvml, figure):
     require_modules("torch")
     models = [launcher.share(more=["--park-after", "1h"]).start(script("torch_parked.py")) for _ in range(2)]
-    launcher.bare.start(script("checkpoints.py")).call("fill", 2000)
-    expected = [model.call("load", 8)[0] for model in models]
+    filler = launcher.bare.start(script("checkpoints.py"))
+    expected = [models[0].call("load", 8)[0]]
+    filler.call("fill", dict(nvml.call("processes"))[models[0].pid] // 2)
+    expected.append(models[1].call("load", 8)[0])
     seconds = []
-    for index in (0, 1, 0):
-        assert not is_listed(nvml, models[index])
+    for index in (0, 1, 0, 1):
+        assert leaves_the_card(nvml, models[index])
         digest, took = models[index].call("answer")
-        assert digest == expected[index]
+        assert digest == expected[index] and is_listed(nvml, models[index])
         seconds.append(took)
     figure("two models in the room of one", f"answers in {min(seconds):.1f} to {max(seconds):.1f} s")

@@ -1,9 +1,13 @@
 """Holds memory through the driver API, or checkpoints another process with the driver's own calls."""
 
 import ctypes
+import os
+import threading
 import time
 
 from protocol import MIB, serve
+
+STREAM_PER_THREAD = ctypes.c_void_p(2)
 
 
 class Driver:
@@ -21,6 +25,32 @@ class Driver:
         self._call("cuCtxSetCurrent", context)
         if mib > 0:
             self._call("cuMemAlloc_v2", ctypes.byref(ctypes.c_uint64()), ctypes.c_size_t(mib * MIB))
+
+    def hold_in_a_thread(self):
+        has_begun, self._may_end = threading.Event(), threading.Event()
+
+        def work():
+            self.hold(0)
+            self._call("cuStreamSynchronize", STREAM_PER_THREAD)  # The driver ends it with the thread.
+            has_begun.set()
+            self._may_end.wait()
+
+        self._thread = threading.Thread(target=work, daemon=True)
+        self._thread.start()
+        assert has_begun.wait(20)
+
+    def end_a_thread(self):
+        """Whether it had been running."""
+        was_alive = self._thread.is_alive()
+        self._may_end.set()
+        self._thread.join()
+        time.sleep(0.3)  # The driver's destructors run after Python has let go of the thread.
+        return was_alive
+
+    def fork(self):
+        if (child := os.fork()) == 0:
+            os._exit(0)
+        return os.waitpid(child, 0)[1] == 0
 
     def fill(self, leaving_mib):
         self.hold(0)
