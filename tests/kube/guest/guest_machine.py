@@ -1,9 +1,5 @@
 """A virtual machine in the cluster's namespace, which is the cluster's one real node."""
 
-import os
-import re
-from pathlib import Path
-
 from cluster import GUEST
 from cluster_api import until
 from guest_disks import BUSYBOX, DEBIAN, GUEST_ADDRESS, write_ram_disk, write_root_disk
@@ -12,18 +8,13 @@ from guest_images import write_images
 SHELL_PORT, KUBELET_PORT = 7000, 10250
 
 
-def accelerator():
-    has_hardware = re.search(r"\b(vmx|svm)\b", Path("/proc/cpuinfo").read_text())
-    return "kvm" if has_hardware and os.access("/dev/kvm", os.R_OK | os.W_OK) else "tcg"
-
-
 class Machine:
     def __init__(self, cluster, folder, build_dir):
         self.cluster, self._folder = cluster, folder
         self._disk = write_root_disk(folder, cluster, write_images(folder / "images", build_dir, BUSYBOX))
         self._ram_disk = write_ram_disk(folder)
         # So that the API server finds the kubelet at the address that it gives, for logs and exec.
-        route = f"ip route add local {GUEST_ADDRESS} dev lo src 127.0.0.1 table local"
+        route = f"ip route replace local {GUEST_ADDRESS} dev lo src 127.0.0.1 table local"
         assert cluster.start(*route.split()).wait() == 0
         self._boot()
 
@@ -58,8 +49,9 @@ class Machine:
         [kernel] = DEBIAN.glob("boot/vmlinuz-*")
         forwards = f"hostfwd=tcp:127.0.0.1:{SHELL_PORT}-:{SHELL_PORT}"
         forwards += f",hostfwd=tcp:{GUEST_ADDRESS}:{KUBELET_PORT}-:{KUBELET_PORT}"
+        # Emulated, since the guest's kernel can panic under a KVM that is itself in a virtual machine.
         self._qemu = self.cluster.start(
-            *["qemu-system-x86_64", "-accel", accelerator(), "-smp", "2", "-m", "3072"],
+            *["qemu-system-x86_64", "-accel", "tcg", "-smp", "2", "-m", "3072"],
             *["-nodefaults", "-display", "none", "-no-reboot", "-serial", f"file:{self._folder}/console.log"],
             *["-kernel", kernel, "-initrd", self._ram_disk],
             *["-append", "console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable"],
