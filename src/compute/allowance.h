@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/clock.h"
+#include "compute/turns.h"
 
 namespace aliquot::compute {
 
@@ -14,18 +14,23 @@ class Allowance {
   // What an idle share can save up, and so the most by which it can run ahead of its ceiling.
   static constexpr Duration kMostSaved = 15ms;
 
-  Allowance(std::atomic<Time>& paid_until, double rate) : paid_until_(&paid_until), rate_(rate) {}
+  // A share must keep what it is guaranteed of a turn that it waits out, or its ceiling would cut its
+  // guarantee.
+  static Duration most_saved_with(double guarantee) { return kMostSaved + scaled(kTurn, guarantee); }
 
-  static Duration balance(Time paid_until, double rate, Time now) {
-    return std::min(scaled(now - paid_until, rate), kMostSaved);
+  Allowance(std::atomic<Time>& paid_until, double rate, Duration most_saved = kMostSaved)
+      : paid_until_(&paid_until), rate_(rate), most_saved_(most_saved) {}
+
+  static Duration balance(Time paid_until, double rate, Time now, Duration most_saved = kMostSaved) {
+    return std::min(scaled(now - paid_until, rate), most_saved);
   }
 
   double rate() const { return rate_; }
-  Duration balance(Time now) const { return balance(*paid_until_, rate_, now); }
+  Duration balance(Time now) const { return balance(*paid_until_, rate_, now, most_saved_); }
 
   // For GPU time that was used between `since` and now.
   void spend(Duration busy, Time since) {
-    const Time full = since - scaled(kMostSaved, 1 / rate_);
+    const Time full = since - scaled(most_saved_, 1 / rate_);
     Time paid = *paid_until_;
     while (!paid_until_->compare_exchange_weak(paid, std::max(paid, full) + scaled(busy, 1 / rate_))) {
     }
@@ -34,6 +39,7 @@ class Allowance {
  private:
   std::atomic<Time>* paid_until_;
   double rate_;
+  Duration most_saved_;
 };
 
 }  // namespace aliquot::compute

@@ -29,6 +29,7 @@ void Seat::follow_policy() {
   const double shared = account_.rate;
   set_rate(shared > terms.lowest_ceiling ? std::min(shared, terms.ceiling) : terms.lowest_ceiling);
   is_elastic_ = terms.is_elastic();
+  most_saved_ = Allowance::most_saved_with(terms.guarantee);
   paused_ = terms.paused;
   applied_ = &limits;
 }

@@ -45,7 +45,7 @@ class Seat {
   void set_rate(double rate);
   GpuActivity activity_of(const layout::Account& account, Time now) const;
 
-  Allowance allowance() const { return {account_.paid_until, rate_}; }
+  Allowance allowance() const { return {account_.paid_until, rate_, most_saved_}; }
 
   Membership& share_;
   std::string uuid_;
@@ -54,6 +54,7 @@ class Seat {
   layout::Usage& usage_;
   std::atomic<const Limits*> applied_{};
   std::atomic<double> rate_{1};
+  std::atomic<Duration> most_saved_{Allowance::kMostSaved};
   std::atomic<bool> paused_{};
   std::atomic<bool> is_elastic_{};
   CardWatch card_watch_;

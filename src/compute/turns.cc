@@ -7,8 +7,6 @@
 namespace aliquot::compute {
 namespace {
 
-// A switch costs about 0.2 ms.
-constexpr Duration kTurn = 25ms;
 // Ranks spin for each other through a switch, which makes it ten times as dear.
 constexpr Duration kGangedTurn = 75ms;
 constexpr Duration kStarvedTurn = 500us;

@@ -22,6 +22,9 @@
 
 namespace aliquot::compute {
 
+// A switch costs about 0.2 ms.
+constexpr Duration kTurn = 25ms;
+
 // Why a turn was given. A later one in this list cannot be interrupted by priority.
 enum class Grounds : std::int16_t { kFair, kOwed, kOverdue, kStarved };
 

@@ -46,6 +46,11 @@ def test_time_is_equal_then_raised_to_guarantees_and_cut_to_ceilings(busy, sim):
     assert settled(sim, started, seconds=2) == [near(40, 4), near(10), near(24, 4), near(24, 4)]
 
 
+def test_a_ceiling_as_high_as_the_guarantee_does_not_cut_it(busy, sim):
+    started = [busy("--guarantee", 90, "--compute", 90), busy()]
+    assert settled(sim, started, seconds=2)[0] == near(90, 2)
+
+
 def test_more_processes_win_no_more_turns(busy, sim):
     team, alone = [busy("--name", "team") for _ in range(3)], busy()
     assert settled(sim, [*team, alone], alone.pid, seconds=2) == [near(48, 5)]
