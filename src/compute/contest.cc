@@ -10,8 +10,6 @@ constexpr Duration kStillWaiting = 2ms;
 
 // How much work may be queued, which is how long the next share may have to wait after its turn begins.
 constexpr Duration kRunAhead = 2ms;
-// Under MPS it runs on beside the next share's, and which of them gains cannot be told exactly.
-constexpr Duration kRunAheadUnderMps = 500us;
 // Beside a higher priority it is a small part of that share's bursts, which it delays.
 constexpr double kPartOfBurst = 0.07;
 constexpr Duration kLeastRunAhead = 300us;
@@ -93,7 +91,6 @@ Duration Contest::run_ahead(const Contender& self) const {
   const auto is_equal = [&](const Contender& other) {
     return other.priority == self.priority && !other.has_gaps && !can_overlap(self, other);
   };
-  if (self.is_concurrent && self.guarantee > 0 && !others_.empty()) return kRunAheadUnderMps;
   return neighbours_.any_guaranteed() || std::ranges::any_of(others_, is_equal) ? kRunAhead : Duration::max();
 }
 

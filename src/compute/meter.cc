@@ -26,8 +26,11 @@ constexpr float kLeastOfLeftover = 0.001F;
 constexpr float kMostOfLeftover = 0.99F;
 
 // A leftover's weight is its part beside one share that is in turn. A full one dates from its own turn.
-double weight_in_overlap(const Claim& claim) {
-  return claim.is_leftover && claim.weight < 1 ? claim.weight / (1 - claim.weight) : 1;
+// Work that only trickles uses room that the other leaves, and so takes far less from it than it gets done.
+double weight_in_overlap(const Claim& claim, bool is_own) {
+  if (!claim.is_leftover || claim.weight >= 1) return 1;
+  const double part = is_own ? claim.weight : claim.weight * claim.weight;
+  return part / (1 - part);
 }
 
 }  // namespace
@@ -60,17 +63,17 @@ double part_of_gpu(const Claim& own, std::span<const Claim> others) {
   const Duration long_launch = kLongLaunch * std::ranges::count_if(others, is_sound);
   const auto is_long = [&](const Claim& claim) { return claim.busy_at - claim.running_since > long_launch; };
   double sliced = own.is_concurrent ? 0 : own.weight, together = own.is_concurrent ? own.weight : 0;
-  double useful = 1, overlap = weight_in_overlap(own);
+  double useful = 1, overlap = weight_in_overlap(own, true);
   for (const Claim& other : others) {
     // Sharing the charge with another share that is merely stuck would lift this one's ceiling.
     if (!is_sound(other) || (!other.is_own_share && is_long(other) && !is_long(own))) continue;
     (other.is_concurrent ? together : sliced) += std::min(other.weight, 1.0F);
     const bool overlaps = own.is_concurrent && other.is_concurrent;
-    if (overlaps) overlap += weight_in_overlap(other);
+    if (overlaps) overlap += weight_in_overlap(other, false);
     if (!other.is_own_share) useful = std::min(useful, overlaps ? kChargedInOverlap : kLeftBySwitches);
   }
   together = std::min(together, 1.0);
-  const double weight = own.is_concurrent ? together * weight_in_overlap(own) / overlap : own.weight;
+  const double weight = own.is_concurrent ? together * weight_in_overlap(own, true) / overlap : own.weight;
   return useful * weight / (sliced + together);
 }
 

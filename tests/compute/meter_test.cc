@@ -42,10 +42,10 @@ TEST(Meter, ChargesWhatAConcurrentShareHasLeftFromItsTurnByItsProgress) {
     return std::pair(std::lround(100 * part_of_gpu(leftover, std::vector{holder})),
                      std::lround(100 * part_of_gpu(holder, std::vector{leftover})));
   };
-  EXPECT_EQ(percents(5, 0us, 20us), std::pair(20L, 78L));
-  EXPECT_EQ(percents(0, 500us, 1ms), std::pair(97L, 1L));
+  EXPECT_EQ(percents(5, 0us, 20us), std::pair(20L, 94L));
+  EXPECT_EQ(percents(0, 500us, 1ms), std::pair(97L, 2L));
   EXPECT_EQ(percents(0, 5ms, 1ms), std::pair(0L, 98L));
-  EXPECT_EQ(percents(0, 20ms, 50ms), std::pair(49L, 49L));
+  EXPECT_EQ(percents(0, 20ms, 50ms), std::pair(49L, 74L));
 }
 
 TEST(Meter, DoesNotChargeAStoppedProcessForTheTimeItWasStopped) {
