@@ -1,10 +1,12 @@
 #include "driver/gate.h"
 
+#include <pthread.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <new>
+#include <optional>
 
 #include "base/file.h"
 
@@ -29,6 +31,14 @@ bool kernel_fences_threads() {
 }
 
 constinit thread_local std::uint32_t unmarked_depth = 0;
+// Only a thread that is followed to its end may have a mark.
+enum class Life { kNew, kFollowed, kEnded };
+constinit thread_local Life life = Life::kNew;
+
+// Its value in a thread is the round of destructors that comes next. POSIX promises four.
+constinit pthread_once_t key_once = PTHREAD_ONCE_INIT;
+constinit std::optional<pthread_key_t> ending_key;
+constinit std::array<char, 3> rounds{};
 
 }  // namespace
 
@@ -37,7 +47,8 @@ constinit Gate gate;
 Gate::Mark* Gate::own_mark() {
   const std::uintptr_t thread = this_thread();
   Mark& mark = mark_for(thread);
-  if (std::uintptr_t none = 0; mark.owner == none && kernel_fences_threads())
+  if (std::uintptr_t none = 0;
+      mark.owner == none && life == Life::kFollowed && unmarked_depth == 0 && kernel_fences_threads())
     mark.owner.compare_exchange_strong(none, thread);
   return mark.owner == thread ? &mark : nullptr;
 }
@@ -54,7 +65,31 @@ std::uint32_t Gate::step_out() {
   return --unmarked_depth;
 }
 
+// The driver's destructors for a thread that ends crash a parked process too. The first call makes the key,
+// before the driver is loaded, so in each round this one runs before those.
+void Gate::follow_to_its_end() {
+  life = Life::kFollowed;
+  pthread_once(&key_once, [] {
+    if (pthread_key_t key{}; pthread_key_create(&key, see_thread_out) == 0) ending_key = key;
+  });
+  if (!ending_key || pthread_setspecific(*ending_key, rounds.data()) != 0) note_way_around();
+}
+
+void Gate::see_thread_out(void* round) {
+  // It has no caller to fail to, so it waits for as long as it takes.
+  while (round == &rounds.front() && gate.enter() != CUDA_SUCCESS) sleep_for(100ms);
+  if (round != &rounds.back()) {
+    pthread_setspecific(*ending_key, static_cast<char*>(round) + 1);
+    return;
+  }
+  life = Life::kEnded;
+  // A later thread at this address must not find a mark, or it would not be followed.
+  Mark& mark = gate.mark_for(this_thread());
+  if (gate.step_out() == 0 && mark.owner == this_thread()) mark.owner = 0;
+}
+
 CUresult Gate::enter() {
+  if (life == Life::kNew) follow_to_its_end();
   if (step_in() > 0 || (is_shut() && syscall(SYS_gettid) == admitted_thread_)) return CUDA_SUCCESS;
   if (is_untouched() && (word_.fetch_and(~(kWatched | kRings)) & kRings) != 0) ring_.load()();
   return get_through();
@@ -125,7 +160,9 @@ void Gate::reset_in_child() {
   waiting_ = admitted_thread_ = 0;
   unmarked_inside_ = static_cast<int>(unmarked_depth);
   for (Mark& mark : marks_) {
-    if (mark.depth != 0 && mark.owner != this_thread()) mark.depth = 0;
+    if (mark.owner == 0 || mark.owner == this_thread()) continue;
+    mark.depth = 0;
+    mark.owner = 0;
   }
 }
 

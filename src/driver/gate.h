@@ -65,8 +65,8 @@ class Gate {
   enum Bits : std::uint32_t { kClosed = 1, kShut = 2, kWatched = 4, kRings = 8 };
   static constexpr int kIndexBits = 10;
 
-  // A thread finds its mark by its address, which is quicker than a library's thread-local variable. A mark
-  // keeps its owner, since later threads reuse the addresses of ended ones.
+  // A thread finds its mark by its address, which is quicker than a library's thread-local variable. It
+  // gives the mark up as it ends.
   struct alignas(64) Mark {
     std::atomic<std::uintptr_t> owner;
     std::atomic<std::uint32_t> depth;
@@ -75,6 +75,8 @@ class Gate {
   static std::uintptr_t this_thread() { return reinterpret_cast<std::uintptr_t>(__builtin_thread_pointer()); }
   Mark& mark_for(std::uintptr_t thread) { return marks_[(thread * 0x9e3779b97f4a7c15) >> (64 - kIndexBits)]; }
   Mark* own_mark();
+  void follow_to_its_end();
+  static void see_thread_out(void* round);
 
   // Both return the thread's depth without this call.
   std::uint32_t step_in();

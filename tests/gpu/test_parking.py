@@ -148,7 +148,7 @@ def test_a_call_to_nvml_wakes_a_parked_process_and_so_does_its_exit(launcher, co
 
 
 @pytest.mark.parametrize("action", ["end_a_thread", "fork"])
-def test_the_drivers_handlers_that_pass_no_gate_do_a_parked_process_no_harm(launcher, command, nvml, action):
+def test_the_drivers_own_handlers_do_a_parked_process_no_harm(launcher, command, nvml, action):
     share = launcher.share()
     worker = share.start(script("checkpoints.py"))
     worker.call("hold_in_a_thread")

@@ -318,6 +318,34 @@ def test_a_parked_process_has_no_child_can_fork_and_wakes_to_exit(machine):
     assert machine.sim.calls("cuCheckpointProcessRestore") == 1
 
 
+def call_from_a_thread(cuda):
+    has_called, cuda.may_end = threading.Event(), threading.Event()
+
+    def call():
+        cuda.cuCtxSetCurrent(cuda.context)
+        has_called.set()
+        cuda.may_end.wait()
+
+    cuda.thread = threading.Thread(target=call)
+    cuda.thread.start()
+    has_called.wait()
+
+
+def end_the_thread(cuda):
+    cuda.may_end.set()
+    cuda.thread.join()
+    return eventually(lambda: not os.path.exists(f"/proc/self/task/{cuda.thread.native_id}"))
+
+
+def test_a_thread_that_has_used_the_driver_wakes_it_to_end(machine):
+    worker = machine.model()
+    for _ in range(2):  # The second thread reuses the stack of the first.
+        worker.run(call_from_a_thread)
+        machine.does("park job")
+        assert worker.run(end_the_thread) and not machine.is_parked(worker)
+    assert worker.run(serve_request)
+
+
 def block_at_exit(_):
     """As a handler of NVML's does in a checkpointed process."""
     libc = ctypes.CDLL(None)

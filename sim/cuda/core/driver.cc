@@ -47,18 +47,33 @@ std::vector<int> visible_gpus() {
   return visible;
 }
 
+void crash() {
+  std::signal(SIGSEGV, SIG_DFL);
+  sigset_t none{};
+  pthread_sigmask(SIG_SETMASK, &none, nullptr);
+  std::raise(SIGSEGV);
+}
+
+// As driver 580's destructor does, for a thread that has called it.
+void crash_if_thread_ends_checkpointed() {
+  static const pthread_key_t key = [] {
+    pthread_key_t made{};
+    pthread_key_create(&made, [](void*) {
+      if (standing() == CUDA_SUCCESS && tenant().slot().stage() >= Stage::kCheckpointed) crash();
+    });
+    return made;
+  }();
+  pthread_setspecific(key, &key);
+}
+
 // What driver 580 does with a call while the process is locked or checkpointed.
 void wait_until_unlocked(std::string_view function) {
   const auto is_any = [&](std::initializer_list<std::string_view> stems) {
     return std::ranges::find(stems, function.substr(0, function.find('_'))) != stems.end();
   };
   if (is_any({"cuCtxGetCurrent", "cuCtxSetCurrent", "cuCtxGetDevice", "cuDeviceGetCount"})) return;
-  if (tenant().slot().stage() >= Stage::kCheckpointed && is_any({"cuEventQuery", "cuCtxSynchronize"})) {
-    std::signal(SIGSEGV, SIG_DFL);
-    sigset_t none{};
-    pthread_sigmask(SIG_SETMASK, &none, nullptr);
-    std::raise(SIGSEGV);
-  }
+  if (tenant().slot().stage() >= Stage::kCheckpointed && is_any({"cuEventQuery", "cuCtxSynchronize"}))
+    crash();
   while (tenant().slot().stage() != Stage::kRunning) std::this_thread::sleep_for(1ms);
 }
 
@@ -115,7 +130,10 @@ CUdevice device_of(int gpu) {
 
 ThreadState& this_thread() {
   thread_local ThreadState state;
-  if (state.id == 0) state.id = next_id();
+  if (state.id == 0) {
+    state.id = next_id();
+    crash_if_thread_ends_checkpointed();
+  }
   return state;
 }
 
