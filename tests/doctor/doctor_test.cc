@@ -14,9 +14,9 @@ using FunctionNames = std::vector<std::string>;
 
 TEST(Strangers, ANewVariantIsOfItsFunctionsKind) {
   const Strangers found = find_strangers(
-      {"cuInit", "cuMemGetInfo_v9", "cuStreamCreate_v9", "cuLaunchRocket_ptsz", "cuGetAge"}, kCudaFunctions);
+      {"cuInit", "cuMemGetInfo_v9", "cuStreamQuery_v9", "cuLaunchRocket_ptsz", "cuGetAge"}, kCudaFunctions);
   EXPECT_EQ(found.worrying, (FunctionNames{"cuLaunchRocket_ptsz", "cuMemGetInfo_v9"}));
-  EXPECT_EQ(found.harmless, (FunctionNames{"cuGetAge", "cuStreamCreate_v9"}));
+  EXPECT_EQ(found.harmless, (FunctionNames{"cuGetAge", "cuStreamQuery_v9"}));
 }
 
 TEST(Strangers, InNvmlOnlyVariantsOfHookedFunctionsWorry) {
