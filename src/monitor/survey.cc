@@ -117,7 +117,8 @@ void keep_outsiders(GpuStatus& gpu, const std::vector<ShareStatus>& shares, cons
     for (const Use& use : share.gpus) {
       if (use.index != gpu.index) continue;
       for (const Process& process : use.processes) {
-        if (process.parked == 0) unlisted[process.pid != 0 ? process.pid : --unseen] = process.held.value_or(0);
+        if (process.parked == 0)
+          unlisted[process.pid != 0 ? process.pid : --unseen] = process.held.value_or(0);
       }
     }
   }

@@ -72,7 +72,7 @@ def test_every_user_can_read_a_package_and_only_its_owner_can_write(installation
 
 
 def test_every_library_exports_only_its_api(binaries):
-    for library in filter(lambda path: path.parent.name != "bin", binaries):
+    for library in filter(lambda path: ".so" in path.suffixes, binaries):
         names = {line.split()[-1] for line in succeed("nm", "-D", "--defined-only", library).splitlines()}
         pattern = EXPORTS[library.name]
         assert bool(names) == bool(pattern), library
