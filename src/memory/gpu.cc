@@ -113,8 +113,10 @@ void Gpu::reconcile_if_near_quota(Bytes size) {
   if (left >= kNear) {
     least_left_checked_ = kMostBytes;
   } else if (left >= 0 && left < least_left_checked_) {
+    // NVML is slow on a card with many processes. It is then read each time the room left has halved.
+    if (nvml_is_slow_ && left > least_left_checked_ / 2) return;
     least_left_checked_ = left;
-    reconcile_if_quick();
+    reconcile();
   }
 }
 

@@ -339,6 +339,9 @@ def fill_just_after_unseen_growth(cuda, driver):
     return fill(cuda, "plain")[1]
 
 
-def test_what_the_driver_took_a_moment_ago_counts_before_the_quota_is_filled(worker, sim):
+@pytest.mark.parametrize("nvml_ms", [0, 5], ids=["quick NVML", "slow NVML"])
+def test_what_the_driver_took_a_moment_ago_counts_before_the_quota_is_filled(jobs, share, sim, nvml_ms):
+    delay = knobs(delay=f"nvmlDeviceGetComputeRunningProcesses*:{nvml_ms}")
+    worker = Worker(jobs, share("--memory", QUOTA), delay)
     assert worker.run(fill_just_after_unseen_growth, str(sim.folder() / "libcuda.so.1")) == cu.OUT_OF_MEMORY
     assert sim.held() <= QUOTA
