@@ -36,7 +36,7 @@ float weight_of_leftover(std::int64_t finished, Duration interval, Duration age,
 
 // The part of the GPU's time that went to a claim while the others were made. The driver's switches are
 // charged only if the share causes them itself. The clients of MPS have one time slice, and divide it
-// equally.
+// equally, but for work that is left from a turn.
 double part_of_gpu(const Claim& own, std::span<const Claim> others);
 
 class Meter {

@@ -10,7 +10,7 @@ constexpr int kLanesToKeep = 64;
 
 constexpr Duration kAssumedLaunch = 10ms;
 constexpr Duration kShortLaunch = 20us;
-// There, each mark also takes 0.3 us of the GPU.
+// There, marks seem to cost GPU time too.
 constexpr Duration kShortLaunchUnderMps = 50us;
 // Between two looks of a held launch. For the rest of a longer time, the process was stopped.
 constexpr Duration kLongestSleep = 50ms;
