@@ -103,6 +103,17 @@ class Cluster(Api):
         labels = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"}
         return self.create({"kind": "Node", "metadata": {"name": name, "labels": labels}, "status": status})
 
+    def node_of(self, pod):
+        """Waits for the scheduler to place the pod."""
+
+        def node():
+            found = self.get("Pod", pod)
+            if "nodeName" not in found["spec"] and found["status"].get("conditions"):
+                self._make_scheduler_retry()
+            return found["spec"].get("nodeName")
+
+        return until(node, seconds=60)
+
     def token(self, node):
         """A token of the chart's account, bound to a new pod on that node. Deleting the pod revokes it."""
         containers = [{"name": "plugin", "image": "none"}]
@@ -186,6 +197,13 @@ class Cluster(Api):
             for item in self.list(kind):
                 changes = {"metadata": {"finalizers": None}}
                 self._unless_missing("PATCH", path_of(kind, item["metadata"]["name"]), changes)
+
+    def _make_scheduler_retry(self):
+        # In a burst it can refuse a claim that fits. It then waits five minutes, or for such a change.
+        for node in self.list("Node"):
+            self.patch(
+                "Node", node["metadata"]["name"], {"metadata": {"labels": {"try": secrets.token_hex(4)}}}
+            )
 
     def _write_credentials(self):
         words = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=test"

@@ -137,7 +137,7 @@ def add_claim(cluster, name, *requests, **parameters):
 
 def placed(cluster, name):
     """The claim, once the scheduler has placed its pod."""
-    until(lambda: cluster.get("Pod", name)["spec"].get("nodeName"), seconds=60)
+    cluster.node_of(name)
     return cluster.get("ResourceClaim", name)
 
 

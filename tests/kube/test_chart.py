@@ -38,7 +38,7 @@ SHARES = {
 
 
 def claim_of(cluster, pod):
-    until(lambda: cluster.get("Pod", pod)["spec"].get("nodeName"), seconds=60)
+    cluster.node_of(pod)
     [status] = cluster.get("Pod", pod)["status"]["resourceClaimStatuses"]
     return cluster.get("ResourceClaim", status["resourceClaimName"])
 
@@ -117,7 +117,7 @@ def test_upgrades_carry_values_to_the_plugin_and_move_between_the_modes(cluster,
 
         cluster.add_node("slotted", {"aliquot.internal/gpu": "4"})
         cluster.kubectl("apply", "-f", EXAMPLES / "slots.yaml")
-        until(lambda: cluster.get("Pod", "slots")["spec"].get("nodeName") == "slotted")
+        assert cluster.node_of("slots") == "slotted"
         until(lambda: cluster.list("Pod", RELEASE))
     finally:
         cluster.install()
