@@ -58,10 +58,13 @@ class Library {
 
   fs::path path_in(const fs::path& folder) const { return folder / built_.filename(); }
 
-  // A copy appears whole or not at all, but a power cut can leave it short.
+  // A copy appears whole or not at all, but a power cut can leave it short. One that cannot be read is no
+  // better: the loader would start the job without it.
   bool is_in(const fs::path& folder) const {
+    const fs::path path = path_in(folder);
     struct stat status {};
-    return lstat(path_in(folder).c_str(), &status) == 0 && S_ISREG(status.st_mode) && status.st_size == size_;
+    return lstat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) && status.st_size == size_ &&
+           access(path.c_str(), R_OK) == 0;
   }
 
   std::vector<char> make_copy() const {

@@ -165,6 +165,34 @@ def test_a_state_folder_that_cannot_be_written_is_refused(public):
     assert str(public / "state") in message and "Permission denied" in message
 
 
+def as_plain_user(public):
+    """Options for a command that permissions bind, with a state folder of its own."""
+    (public / "state").mkdir()
+    (public / "state").chmod(0o1777)
+    user = {"user": 60001} if os.geteuid() == 0 else {}
+    return {"env": {"ALIQUOT_STATE_DIR": public / "state"}, "cwd": public, **user}
+
+
+def test_an_unreadable_library_is_refused_even_after_a_good_run(public):
+    prefix, options = [public / "bin" / "aliquot", "run", "--simulate", "--"], as_plain_user(public)
+    assert output(*prefix, "true", **options) == ""
+    for path in (public / "lib" / "aliquot" / name for name in LIBRARIES):
+        path.chmod(0)
+        assert f"{path}: Permission denied" in refusal(prefix, **options)
+        path.chmod(0o755)
+
+
+def test_an_unreadable_copy_of_a_library_is_made_again(public):
+    prefix, options = [public / "bin" / "aliquot", "run", "--simulate", "--"], as_plain_user(public)
+    assert output(*prefix, "true", **options) == ""
+    copies = list((public / "state").rglob("lib*.so*"))
+    for copy in copies:
+        copy.chmod(0)
+    # The loader only complains of a preload that it cannot read, and runs the program without it.
+    mapped = output(*prefix, "cat", "/proc/self/maps", **options).split()
+    assert sorted(copy.name for copy in copies if str(copy) in mapped) == sorted(LIBRARIES)
+
+
 @needs_root
 def test_two_users_with_strict_umasks_have_their_own_names_and_see_all_quotas(public):
     public.chmod(0o1777)
