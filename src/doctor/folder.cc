@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/statfs.h>
 #include <unistd.h>
 
@@ -62,6 +63,14 @@ bool can_hold_code(const File& file) {
   return code != MAP_FAILED && munmap(code, 1) == 0;
 }
 
+// A folder's owner can rename what is in it, and so can all who may write to it unless it is sticky.
+bool can_others_replace_entries(const std::string& folder) {
+  struct stat status {};
+  if (stat(folder.c_str(), &status) != 0) throw_errno("cannot examine " + folder);
+  const bool is_open = (status.st_mode & (S_IWGRP | S_IWOTH)) != 0 && (status.st_mode & S_ISVTX) == 0;
+  return is_open || (status.st_uid != 0 && status.st_uid != geteuid());
+}
+
 }  // namespace
 
 void check_state_folder() {
@@ -85,6 +94,10 @@ void check_state_folder() {
         kUseLocalFolder);
   }
   if (!locks_work(file, again)) object(failed, "has no working file locks", kUseLocalFolder);
+  if (can_others_replace_entries(root)) {
+    object(warning, "lets another user replace your shares, and the libraries that your jobs load",
+           "Have root own the folder, with mode 1777.");
+  }
 
   constexpr Bytes kEachShare = sizeof(layout::State);
   constexpr const char* kMakeRoom =

@@ -169,6 +169,18 @@ def test_an_unfit_mount_is_reported(doctor, state_dir, options, then, verdict, f
     assert ("GPU 0 quota" in report.subjects("ok")) == (verdict == "warning")
 
 
+@pytest.mark.parametrize(
+    ("owner", "mode", "verdict"), [(-1, 0o1777, "ok"), (-1, 0o777, "warning"), (60001, 0o1777, "warning")]
+)
+def test_a_state_folder_that_another_user_controls_is_warned_of(doctor, state_dir, owner, mode, verdict):
+    if owner != -1 and os.geteuid() != 0:
+        pytest.skip("only root can give a folder away")
+    os.chown(state_dir, owner, -1)
+    state_dir.chmod(mode)
+    finding = doctor("--gpus", "0").says(verdict, "state folder")
+    assert ("lets another user replace" in finding) == (verdict == "warning")
+
+
 @pytest.fixture(scope="module")
 def disguise(tmp_path_factory):
     library = tmp_path_factory.mktemp("disguise") / "file_system.so"
