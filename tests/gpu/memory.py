@@ -20,6 +20,10 @@ class Card:
         with self._lock:
             return self._monitor.call("memory")["v2"]["total"]
 
+    def held_by_all_mib(self):
+        with self._lock:
+            return sum(mib for _, mib in self._monitor.call("processes"))
+
     def held_mib(self, *workers):
         """What the workers and their descendants hold."""
         with self._lock:

@@ -11,6 +11,7 @@ from support.command import output
 from support.worker import eventually
 
 from .launcher import require_modules, require_tool, script
+from .memory import OUT_OF_MEMORY, SUCCESS
 from .timing import full_rate, settled_rates
 
 pytestmark = pytest.mark.gpu
@@ -61,6 +62,15 @@ def test_pytorch_has_the_same_results_and_its_quota(launcher, concurrent):
     assert worker.call("fill", 8192)
     free, total = worker.call("view")
     assert total == 4096 and free < 128
+
+
+def test_three_clients_that_each_ask_for_half_of_the_quota_stay_within_it(concurrent, allocations, card):
+    share = concurrent("--memory", "8GiB")
+    workers = [share.start(allocations).wait_until_ready() for _ in range(3)]
+    statuses = [worker.call("take", "plain", 4096) for worker in workers]
+    assert statuses == [SUCCESS, OUT_OF_MEMORY, OUT_OF_MEMORY]
+    # Each job has a process group of its own, so the card's figure for a group would miss it.
+    assert 4096 < card.held_by_all_mib() <= 8192
 
 
 def test_a_job_that_is_terminated_while_busy_leaves_the_other_running(concurrent, programs):

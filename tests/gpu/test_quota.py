@@ -1,9 +1,12 @@
 """No way of taking memory gets past the quota, by the driver's own account."""
 
+import sys
+from pathlib import Path
+
 import pytest
 
 from .frameworks import fill_quota
-from .launcher import require_modules
+from .launcher import require_modules, script
 from .memory import OUT_OF_MEMORY, SUCCESS, expect_full, expect_use, used_mib
 
 pytestmark = pytest.mark.gpu
@@ -116,3 +119,25 @@ def test_the_cuda_runtime_is_held_however_it_is_linked(launcher, programs, card,
     assert filled.refusal == "cudaErrorMemoryAllocation"
     expect_full(worker, filled.held_mib, 2048, slack_mib=96)
     assert worker.call("digest") == bare.call("digest")
+
+
+def find_runtime(major):
+    """The shared runtime of that release, in NVIDIA's wheels or a toolkit."""
+    places = [(folder, "nvidia/*/lib") for folder in sys.path] + [("/usr/local", "cuda*/lib64")]
+    found = (path for root, folders in places for path in Path(root).glob(f"{folders}/libcudart.so.{major}*"))
+    return next(found, None) or pytest.skip(f"the runtime of CUDA {major} is not installed")
+
+
+# CUDA 11 finds the driver's functions by dlsym or the first cuGetProcAddress, and later ones by the second.
+@pytest.mark.parametrize("major", [11, 12, 13])
+def test_each_release_of_the_cuda_runtime_is_held(launcher, card, figure, major):
+    command = script("runtime_library.py", find_runtime(major))
+    bare = launcher.bare.start(command)
+    if status := bare.call("fill", 64):
+        pytest.skip(f"the runtime of CUDA {major} returns {status} on the bare driver")
+    worker = launcher.share(2048, 50).start(command)
+    assert worker.call("major_version") == major
+    assert worker.call("fill", 4096) == OUT_OF_MEMORY
+    held = card.held_mib(worker)
+    figure(f"CUDA {major}'s runtime", f"holds {held} of 2048 MiB")
+    expect_full(worker, held, 2048, slack_mib=96)

@@ -39,3 +39,12 @@ def test_a_framework_gives_the_same_results_and_its_kernels_are_named(
     for kind in kinds.keys() - {".ptx"}:
         smallest = min(modules.glob(f"*{kind}"), key=lambda path: path.stat().st_size)
         subprocess.run([require_tool("cuobjdump"), "-lelf", smallest], check=True, capture_output=True)
+
+
+def test_a_static_runtime_passes_its_integrity_checks(aliquot, launcher, programs, tmp_path):
+    log, command = tmp_path / "calls.log", [programs["static_runtime"]]
+    flags = ["--memory", "2GiB", "--compute", 30, "-o", log]
+    traced = Place(launcher, tuple(map(str, [aliquot, "trace", *flags, "--"]))).start(command)
+    assert traced.call("digest") == launcher.bare.start(command).call("digest")
+    assert traced.stop(EXIT_SECONDS) == 0
+    assert "cuGetExportTable" in log.read_text()

@@ -53,6 +53,12 @@ def test_a_memory_query_with_null_outputs_returns_what_bare_does(twins):
     assert worker.call("query_memory_with_nulls") == bare.call("query_memory_with_nulls")
 
 
+def test_peers_and_multicast_are_described_as_bare(twins):
+    expected, answers = (worker.call("describe_links") for worker in twins(ENTRY_POINTS))
+    assert expected["attributes"][0] == [SUCCESS, 1]
+    assert answers == expected
+
+
 def test_an_allocation_is_ordinary_device_memory_that_can_be_exported(twins, allocations):
     expected, found = (worker.call("inspect_allocation") for worker in twins(allocations))
     assert found == expected == {"on_device": True, "managed": False, "export_status": SUCCESS}

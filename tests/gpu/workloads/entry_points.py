@@ -6,7 +6,7 @@ import itertools
 import os
 import re
 import sys
-from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from pathlib import Path
 
 from protocol import serve
@@ -22,10 +22,16 @@ TABLE_IDS = (
     "d4082055bde6704b8d34ba123c66e1f2",
     "a094798c2e742e7493f20800200c0a66",
 )
+# Support for virtual memory, for its descriptors, for RDMA, for fabric handles and for multicast.
+LINK_ATTRIBUTES = (102, 103, 116, 128, 132)
 
 
 class DlInfo(ctypes.Structure):
     _fields_ = [("file", c_char_p), ("base", c_void_p), ("name", c_char_p), ("address", c_void_p)]
+
+
+class MulticastProperties(ctypes.Structure):
+    _fields_ = [("devices", c_uint), ("size", c_size_t), ("handle_types", c_uint64), ("flags", c_uint64)]
 
 
 @functools.cache
@@ -87,6 +93,27 @@ class EntryPoints:
             outputs = byref(free) if give_free else None, byref(total) if give_total else None
             results.append((self.driver.cuMemGetInfo_v2(*outputs), free.value > 0, total.value > 0))
         return results
+
+    def describe_links(self):
+        """The status and the answer of each query by which NCCL chooses its paths between GPUs."""
+
+        def answer(function, *arguments):
+            value = c_int()
+            return self.driver[function](byref(value), *arguments), value.value
+
+        status, count = answer("cuDeviceGetCount")
+        check(status)
+        answers = {"attributes": [answer("cuDeviceGetAttribute", each, 0) for each in LINK_ATTRIBUTES]}
+        for pair in itertools.product(range(count), repeat=2):
+            answers[f"peers {pair}"] = answer("cuDeviceCanAccessPeer", *pair)
+            answers[f"link {pair}"] = [answer("cuDeviceGetP2PAttribute", each, *pair) for each in range(1, 5)]
+        if hasattr(self.driver, "cuMulticastGetGranularity"):
+            size, team = c_size_t(), MulticastProperties(devices=2, size=1 << 29)
+            answers["multicast"] = (
+                self.driver.cuMulticastGetGranularity(byref(size), byref(team), 0),
+                size.value,
+            )
+        return answers
 
     def _resolve(self, resolver, name, version, flags):
         function, found = c_void_p(), c_int(-1)
