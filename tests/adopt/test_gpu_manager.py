@@ -52,8 +52,10 @@ def arguments(bus, flag, value):
     [
         "4:memory:/kubepods/pod{pod}/{id}\n0::/\n",
         "0::/kubepods.slice/kubepods-pod{pod_}.slice/cri-containerd-{id}.scope\n",
+        "4:memory:/kubepods.slice/kubepods-pod{pod_}.slice/docker-{id}.scope\n0::/\n",
+        "0::/kubepods/burstable/pod{pod}/{id}\n",
     ],
-    ids=["v1 cgroupfs", "v2 systemd"],
+    ids=["v1 cgroupfs", "v2 systemd", "v1 systemd", "v2 cgroupfs"],
 )
 def test_a_container_registers_by_its_id_and_gets_its_quota(jobs, node, cgroup):
     container = node.container(cgroup=cgroup)

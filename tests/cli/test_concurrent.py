@@ -13,7 +13,7 @@ from support import GIB, Cuda, barrier, code_of
 from support import cuda_types as cu
 from support.command import output, refusal
 from support.simulator import UUIDS
-from support.worker import eventually
+from support.worker import Worker, eventually
 
 PIPES = "CUDA_MPS_PIPE_DIRECTORY"
 
@@ -63,6 +63,14 @@ def test_mps_starts_with_the_first_share_and_stops_after_the_last(jobs, share, s
         job.send()
         assert job.result() == cu.OUT_OF_MEMORY
     assert nothing_is_left(state_dir) and not is_alive(daemon)
+
+
+def test_the_clients_of_one_share_divide_one_quota(jobs, share, sim):
+    prefix = share("--concurrent", "--name", "team", "--memory", "4GiB")
+    workers = [Worker(jobs, prefix) for _ in range(3)]
+    assert len(workers[0].nvml.processes(0, "MPSCompute")) == 3
+    assert [code_of(worker.alloc, 2 * GIB) for worker in workers] == [0, cu.OUT_OF_MEMORY, cu.OUT_OF_MEMORY]
+    assert workers[2].room() == 4 * GIB - sim.held()
 
 
 def test_parking_is_refused_and_the_job_runs_on(jobs, share, me):

@@ -52,6 +52,22 @@ def start_container(node, probe, tmp_path):
         yield start
 
 
+def test_a_plugin_that_hands_over_to_another_leaves_a_container_running_and_limited(node, start_container):
+    old, slots = node.start(), node.kubelet.slots[:1]
+    node.kubelet.pods = {"a/job": slots}
+    device = node.kubelet.admit(slots)
+    running = start_container(device)
+    assert [running.call("start"), running.call("allocate", 12000), running.call("spin")] == [0, 0, 0]
+    node.start()
+    old.terminate()
+    assert old.wait(60) == 0
+
+    assert [running.call("allocate", 12000), running.call("allocate", 1000)] == [OUT_OF_MEMORY, 0]
+    later = start_container(device)
+    assert [later.call("start"), later.call("allocate", 12000)] == [0, OUT_OF_MEMORY]
+    assert running.stop() == 0
+
+
 def test_an_upgrade_disturbs_no_container_and_the_old_copy_goes_with_the_last_share(
     node, start_container, build_dir, tmp_path
 ):

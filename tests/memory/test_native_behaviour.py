@@ -9,9 +9,9 @@ from ctypes import byref, c_uint64
 import pytest
 from support import GIB, MIB, Cuda, code_of, ptx
 from support import cuda_types as cu
-from support.routes import PIECE, take
+from support.routes import PIECE, ROUTES, give_back, take
 from support.simulator import CONTEXT_BYTES
-from support.worker import Worker
+from support.worker import Worker, eventually
 
 QUOTA = 4 * GIB
 ROOM = QUOTA - CONTEXT_BYTES
@@ -74,6 +74,37 @@ def test_a_thread_with_no_context_gets_the_native_codes(worker, bare):
     assert worker.room() == ROOM
 
 
+def take_without_context(cuda, route):
+    cuda.own_stream = cuda.stream()
+    return on_fresh_thread(lambda: take(cuda, route))
+
+
+def give_back_without_context(cuda):
+    """The code of each step. One that fails is done again with the context."""
+    cuda.cuCtxSynchronize()
+    codes = []
+    while cuda.undo:
+        step = cuda.undo.pop()
+        codes.append(on_fresh_thread(lambda step=step: code_of(step)))
+        if codes[-1]:
+            step()
+    give_back(cuda)
+    return codes
+
+
+def test_every_route_acts_natively_on_a_thread_with_no_context_and_the_ledger_follows(worker, bare, sim):
+    def check(function, *arguments):
+        assert worker.run(function, *arguments) == bare.run(function, *arguments), route
+        assert sim.held(worker.pid) == sim.held(bare.pid), route
+
+    for route in ROUTES:
+        check(take_without_context, route)
+        check(give_back)
+        check(take, route)
+        check(give_back_without_context)
+        assert eventually(lambda: worker.room() == QUOTA - sim.held(worker.pid)), route
+
+
 def calls_before_init():
     return common_calls(Cuda())
 
@@ -113,6 +144,10 @@ def null_arguments(cuda):
     return {name: cuda.raw(name, *[0] * 12) for name in HOOKED.split()}
 
 
+def null_arguments_without_context(cuda):
+    return on_fresh_thread(lambda: null_arguments(cuda))
+
+
 def bad_arguments(cuda):
     out, other, huge = byref(c_uint64()), byref(c_uint64()), 64 * GIB
     on = cu.AllocationProp
@@ -145,7 +180,7 @@ def bad_arguments(cuda):
     return [[name, cuda.raw(name, *arguments)] for name, *arguments in calls]
 
 
-@pytest.mark.parametrize("calls", [null_arguments, bad_arguments])
+@pytest.mark.parametrize("calls", [null_arguments, null_arguments_without_context, bad_arguments])
 def test_bad_arguments_get_the_native_codes_and_charge_nothing(worker, bare, calls):
     assert worker.run(calls) == bare.run(calls)
     assert worker.room() == ROOM

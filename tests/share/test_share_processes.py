@@ -1,13 +1,16 @@
 """Many processes in one share: one quota for all, and none can hold up another."""
 
+import json
 import os
 import random
 import signal
 import time
 
 import pytest
+from compute.loads import saturate
 from support import GIB, MIB, Cuda, Nvml, barrier, code_of, release, send
 from support import cuda_types as cu
+from support.command import output
 from support.routes import take
 from support.simulator import CONTEXT_BYTES, knobs
 from support.worker import Worker, eventually
@@ -71,11 +74,13 @@ def allocate(size):
 
 
 @pytest.mark.parametrize("inside", ["cuInit", "cuDevicePrimaryCtxRetain", "cuMemAlloc_v2"])
-def test_a_process_stopped_inside_the_driver_holds_up_nobody(jobs, team, sim, inside):
+def test_a_process_stopped_inside_the_driver_holds_up_nobody(jobs, share, team, sim, inside):
     stopped = jobs.start(allocate, GIB, prefix=team, env=knobs(stop=f"{inside}@1"))
     stopped.wait_until_stopped()
-    worker = Worker(jobs, team)
+    worker, neighbour = Worker(jobs, team), Worker(jobs, share("--memory", QUOTA))
     worker.alloc(GIB)
+    assert neighbour.room() == ROOM
+    neighbour.exit()
     stopped.signal(signal.SIGCONT)
     stopped.result()
     assert worker.room() == QUOTA - sim.held() == ROOM - GIB
@@ -138,6 +143,20 @@ def test_many_processes_start_at_once_with_no_extra_context(jobs, share, sim):
     job = jobs.start(start_together, 64, prefix=share("--memory", "40GiB"))
     assert job.receive() == [0] * 64
     assert (sim.contexts_created(), sim.held()) == (64, 64 * CONTEXT_BYTES)
+
+
+def test_a_long_list_of_processes_is_read_whole_and_only_in_the_record_that_never_changed(
+    aliquot, jobs, team, sim
+):
+    # Early 535 drivers write larger records than their headers say in the second and third versions.
+    assert jobs.start(start_together, 70, env=sim.env()).receive() == [0] * 70
+    outsiders = sorted(each["pid"] for each in sim.report()["gpus"][0]["processes"])
+    # Only NVML's list tells of graphics memory.
+    assert Worker(jobs, team, knobs(graphics_mib=700)).room() == ROOM - 700 * MIB
+    listed = json.loads(output(aliquot, "ps", "--simulate", "--json"))["gpus"][0]["outside_processes"]
+    assert sorted(each["pid"] for each in listed) == outsiders
+    lists = [name for name, calls in sim.report()["calls"].items() if calls and "RunningProcess" in name]
+    assert {name.partition("RunningProcess")[2] for name in lists} == {"es"}
 
 
 @pytest.mark.parametrize("pids", ["local", "host", "colliding"])
@@ -217,6 +236,20 @@ def test_a_child_forked_after_nvml_is_limited_and_charged_as_itself(jobs, team):
     assert job.result() == [ROOM, QUOTA]
 
 
+def fork_a_busy_child_after_nvml():
+    Nvml.start().utilization()
+    return status_of(fork(saturate))
+
+
+def test_a_child_forked_after_nvml_is_throttled_and_its_time_is_counted(aliquot, jobs, share):
+    def is_counted():
+        [use] = json.loads(output(aliquot, "ps", "--simulate", "--json"))["shares"][0]["gpus"]
+        return use["gpu_seconds"] > 0 and use["throttled_seconds_by_cause"]["ceiling"] > 0
+
+    release([jobs.start(fork_a_busy_child_after_nvml, prefix=share("--gpus", 0, "--compute", 10))])
+    assert eventually(is_counted, seconds=60)
+
+
 def fork_and_stay(_):
     return fork(signal.pause)
 
@@ -269,3 +302,9 @@ def test_shares_stay_apart_and_their_processes_together_whatever_pids_nvml_shows
     assert [code_of(worker.alloc, QUOTA // 2) for worker in workers] == [0, 2, 2]
     assert workers[2].room() == QUOTA - sim.held(*[worker.pid for worker in workers])
     assert stranger.room() == 10 * GIB - CONTEXT_BYTES
+
+
+def test_processes_that_nvml_shows_in_different_ways_have_one_quota(jobs, team, sim):
+    workers = [Worker(jobs, team, env) for env in [{}, knobs(pids="host"), knobs(pids="colliding")]]
+    assert [code_of(worker.alloc, GIB) for worker in workers] == [0, 0, cu.OUT_OF_MEMORY]
+    assert [worker.room() for worker in workers] == [QUOTA - sim.held()] * 3

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from support import GIB, MIB, Cuda, Nvml, code_of, nvml
 from support import cuda_types as cu
+from support.command import output
 from support.simulator import CONTEXT_BYTES, knobs
 
 EXPORT_LISTS = Path(__file__).parents[2] / "codegen" / "exports"
@@ -59,6 +60,11 @@ def test_on_an_older_driver_missing_functions_look_missing_and_limits_hold(jobs,
     assert jobs.run(use_an_older_driver, **on_driver("older")) == [False, 0, cu.OUT_OF_MEMORY, GIB]
 
 
+def test_a_shell_that_binds_every_symbol_at_once_runs_on_an_older_driver(on_driver):
+    older = on_driver("older")
+    assert output(*older["prefix"], "sh", "-c", "echo hi", env=older["env"] | {"LD_BIND_NOW": 1}) == "hi\n"
+
+
 def call_missing_functions():
     return Cuda.start().raw("cuMemPoolTrimTo", 0, 0), Nvml.start().raw("nvmlDeviceGetMemoryInfo_v2", 0, 0)
 
@@ -106,6 +112,30 @@ def test_any_function_can_be_the_first_call(jobs, sim, on_driver, library):
     assert {
         name: code for name, code in limited.items() if code not in (bare[name], nvml.NO_PERMISSION)
     } == {}
+
+
+def refusals_after_first_calls(library, names):
+    """For each function, what a process that calls it first then gets for a request above its quota."""
+    dll = ctypes.CDLL(library)
+    codes = {}
+    for name in names:
+        if (child := os.fork()) == 0:
+            try:
+                getattr(dll, name)(*[None] * 16)
+                os._exit(code_of(Cuda.start().alloc, GIB) % 251)
+            finally:
+                os._exit(255)
+        codes[name] = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    return codes
+
+
+@pytest.mark.parametrize("library", FILES)
+def test_the_quota_holds_whichever_function_was_the_first_call(jobs, sim, on_driver, library):
+    file = f"{library}.so.1"
+    names = sorted(exports_of(sim.folder() / file))
+    codes = jobs.run(refusals_after_first_calls, file, names, **on_driver(None))
+    assert codes == dict.fromkeys(names, cu.OUT_OF_MEMORY)
+    assert sim.contexts_created() == len(names)
 
 
 def resolved_names(queries):

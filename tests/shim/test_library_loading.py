@@ -1,6 +1,7 @@
 """How the libraries sit in other people's processes."""
 
 import ctypes
+import faulthandler
 import os
 import shutil
 import signal
@@ -148,6 +149,19 @@ def test_other_interposers_find_what_they_would_without_aliquot(jobs, share, tmp
     assert jobs.run(versions, *paths, env=env, prefix=share("--compute", 30)) == [21, 21, 2]
 
 
+def look_up_in_handles(path):
+    cuda, names = Cuda.start(), ["cudnnGetVersion", "curl_version"]
+    own = [getattr(ctypes.CDLL(path), name)() for name in names]
+    return own, [hasattr(cuda.dll, name) for name in names], code_of(cuda.alloc, GIB)
+
+
+def test_a_handle_gives_its_own_cudnn_and_curl_names_wherever_aliquot_lies(jobs, share, tmp_path):
+    library = compile_c(tmp_path / "libother.so", "interposer.c", "-DNUMBER=7", "-shared", "-fPIC", "-ldl")
+    env = {"ALIQUOT_STATE_DIR": tmp_path / "libcudnn.so.9" / "libcurl+cuda=1"}
+    answer = jobs.run(look_up_in_handles, str(library), env=env, prefix=share("--memory", "1GiB"))
+    assert answer == [[7, 7], [False, False], cu.OUT_OF_MEMORY]
+
+
 def versioned_driver(sim, folder, links=True):
     folder.mkdir()
     for name in LIBRARIES[:2]:
@@ -192,6 +206,13 @@ def test_the_driver_is_found_on_the_library_path(jobs, aliquot, sim, built, tmp_
     assert answer == [cu.OUT_OF_MEMORY, 518, [str(driver / "libcuda.so.580.65.06")]]
 
 
+def handler_of(number):
+    """Its address, which is the first field of struct sigaction."""
+    action = (ctypes.c_uint64 * 32)()
+    assert ctypes.CDLL(None).sigaction(number, None, action) == 0
+    return action[0]
+
+
 def signal_state_around_use():
     def state():
         lines = Path("/proc/thread-self/status").read_text().splitlines()
@@ -199,8 +220,9 @@ def signal_state_around_use():
         masks = [
             int(line.split()[1], 16) for line in lines if line.startswith(("SigBlk", "SigIgn", "SigCgt"))
         ]
-        return [mask & ~(3 << 31) for mask in masks]
+        return [mask & ~(3 << 31) for mask in masks] + list(map(handler_of, sorted(signal.valid_signals())))
 
+    faulthandler.enable()  # As a JVM and Go do, it takes the signals of faults.
     before = state()
     cuda = Cuda.start()
     cuda.launch(cuda.function(), 1000)

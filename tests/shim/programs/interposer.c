@@ -15,6 +15,8 @@ int cudnnGetVersion(void) {
   return next ? 10 * next() + NUMBER : NUMBER;
 }
 
+int curl_version(void) { return NUMBER; }
+
 __attribute__((constructor)) static void start(void) {
 #ifdef CALLS_CUDA
   void *cuda = dlopen("libcuda.so.1", RTLD_NOW), *context;
