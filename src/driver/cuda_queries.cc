@@ -72,6 +72,19 @@ bool is_primary_active(CUdevice device) {
   return real::cuDevicePrimaryCtxGetState(device, &flags, &active) == CUDA_SUCCESS && active != 0;
 }
 
+std::optional<Stream> running_stream(CUstream handle) {
+  if (!is_running(handle)) return std::nullopt;
+  CUcontext context = nullptr;
+  CUresult result = real::cuStreamGetCtx(handle, &context);
+  // So drivers for CUDA 12 answer for a stream from cuGreenCtxStreamCreate.
+  if (result == CUDA_ERROR_NOT_SUPPORTED) {
+    CUgreenCtx green = nullptr;
+    if (real::cuStreamGetGreenCtx(handle, &green) == CUDA_SUCCESS && green != nullptr)
+      result = real::cuCtxFromGreenCtx(&context, green);
+  }
+  return result == CUDA_SUCCESS ? std::optional(Stream{handle, context}) : std::nullopt;
+}
+
 ScopedContext::ScopedContext(CUcontext context)
     : pushed_(context != nullptr && context != current_context() &&
               real::cuCtxPushCurrent_v2(context) == CUDA_SUCCESS) {}

@@ -57,11 +57,7 @@ inline bool is_running(CUstream handle) {
          capture == CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-inline std::optional<Stream> running_stream(CUstream handle) {
-  CUcontext context = nullptr;
-  if (!is_running(handle) || real::cuStreamGetCtx(handle, &context) != CUDA_SUCCESS) return std::nullopt;
-  return Stream{handle, context};
-}
+std::optional<Stream> running_stream(CUstream handle);
 
 // Makes a context current for a scope. Null stands for whichever is current.
 class ScopedContext {

@@ -191,6 +191,12 @@ CUresult Contexts::create_green(CUgreenCtx* handle, CUdevice device, Call call) 
   return result;
 }
 
+void Contexts::forget_green(CUcontext handle) {
+  const std::scoped_lock lock(mutex_);
+  of_primaries_.erase(handle);
+  ++epoch;
+}
+
 CUresult Contexts::end_created(CUcontext handle, FunctionRef<CUresult(bool&)> call) {
   bool ended = false;
   Context* context = find(handle);

@@ -37,6 +37,8 @@ class Contexts {
   CUresult create(CUcontext* handle, CUdevice device, Call call);
   CUresult retain_primary(CUcontext* handle, CUdevice device, Call call);
   CUresult create_green(CUgreenCtx* handle, CUdevice device, Call call);
+  // Before a green context ends: a later one, on any GPU, may get its handle.
+  void forget_green(CUcontext handle);
 
   // Runs a call that may end the context. It sets `ended` if it did.
   CUresult end_created(CUcontext handle, FunctionRef<CUresult(bool& ended)> call);

@@ -60,6 +60,8 @@ CUresult destroy_green_context(Tenant& tenant, CUgreenCtx green, Call call) {
   if (green == nullptr || real::cuCtxFromGreenCtx(&context, green) != CUDA_SUCCESS) return call();
   const std::optional<CUdevice> device = driver::device_of(context);
   if (!device) return call();
+  tenant.quota.contexts.forget_green(context);
+  tenant.quota.kernels.forget_all();
   // It holds a reference to the primary context, which may be the last.
   return tenant.ceiling.around_teardown([&](CUcontext each) { return each == context; },
                                         [&] { return release_primary(tenant, *device, call); },

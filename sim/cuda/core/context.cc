@@ -26,6 +26,14 @@ void enlist(const std::shared_ptr<Context>& context, void* handle) {
   the<Contexts>().all.push_back(context);
 }
 
+// A handle is valid only until its green context is destroyed, so the next one, on any GPU, may get it.
+void* handle_for_green(Context& context) {
+  for (const auto& [handle, owner] : the<Contexts>().by_handle) {
+    if (owner->primary && owner->destroyed) return handle;
+  }
+  return &context;
+}
+
 std::shared_ptr<Context> make_context(int gpu, unsigned flags) {
   Layout& shared = tenant().machine().shared();
   require(shared.settings[gpu].compute_mode != CU_COMPUTEMODE_PROHIBITED, CUDA_ERROR_DEVICE_UNAVAILABLE);
@@ -107,7 +115,7 @@ CUcontext create_green_context(CUdevice device) {
   }
   const auto context = std::make_shared<Context>(primary.gpu, primary.flags);
   context->primary = primary.shared_from_this();
-  enlist(context, context.get());
+  enlist(context, handle_for_green(*context));
   return context->handle;
 }
 
