@@ -75,13 +75,16 @@ CUresult Graphs::instantiate(CUgraphExec* executable, CUgraph graph,
   if (result != CUDA_ERROR_OUT_OF_MEMORY) return result;
   if (made && *executable != nullptr) real::cuGraphExecDestroy(std::exchange(*executable, nullptr));
   parameters->result_out = CUDA_GRAPH_INSTANTIATE_ERROR;
+  parameters->hErrNode_out = nullptr;
   return result;
 }
 
-CUresult Graphs::update(CUgraphExec executable, CUgraph graph, Call call) {
+CUresult Graphs::update(CUgraphExec executable, CUgraph graph, CUgraphExecUpdateResult* outcome, Call call) {
   GraphNeeds needs = needs_of(graph, gpus_, contexts_);
   const CUresult result = update_with_stacks(needs.largest_frame, call);
   if (result == CUDA_SUCCESS) remember(executable, std::move(needs));
+  // A program that reads only the outcome would go on to launch the old graph.
+  if (result == CUDA_ERROR_OUT_OF_MEMORY && outcome != nullptr) *outcome = CU_GRAPH_EXEC_UPDATE_ERROR;
   return result;
 }
 
@@ -89,15 +92,16 @@ CUresult Graphs::update_child(CUgraph child, Call call) {
   return update_with_stacks(needs_of(child, gpus_, contexts_).largest_frame, call);
 }
 
-CUresult Graphs::update_kernel(CUfunction function, Call call) {
-  Context* context = function != nullptr ? contexts_.current() : nullptr;
+CUresult Graphs::update_function(CUfunction function, CUcontext handle, Call call) {
+  if (function == nullptr) return call();
+  Context* context = handle != nullptr ? contexts_.find(handle) : contexts_.current();
   const Bytes frame = context != nullptr ? Kernels::frame_of(function, *context) : 0;
   return frame > 0 ? with_stack_for(*context, frame, call).result : call();
 }
 
 CUresult Graphs::update_node(const CUgraphNodeParams* parameters, Call call) {
   if (parameters == nullptr) return call();
-  if (parameters->type == CU_GRAPH_NODE_TYPE_KERNEL) return update_kernel(parameters->kernel.func, call);
+  if (parameters->type == CU_GRAPH_NODE_TYPE_KERNEL) return update_kernel(&parameters->kernel, call);
   return parameters->type == CU_GRAPH_NODE_TYPE_GRAPH ? update_child(parameters->graph.graph, call) : call();
 }
 

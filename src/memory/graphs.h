@@ -14,9 +14,21 @@ class Graphs {
   // This one can upload as well.
   CUresult instantiate(CUgraphExec* executable, CUgraph graph, CUDA_GRAPH_INSTANTIATE_PARAMS* parameters,
                        Call call);
-  CUresult update(CUgraphExec executable, CUgraph graph, Call call);
+  CUresult update(CUgraphExec executable, CUgraph graph, CUgraphExecUpdateResult* outcome, Call call);
+  CUresult update(CUgraphExec executable, CUgraph graph, CUgraphExecUpdateResultInfo* info, Call call) {
+    return update(executable, graph, info != nullptr ? &info->result : nullptr, call);
+  }
   CUresult update_child(CUgraph child, Call call);
-  CUresult update_kernel(CUfunction function, Call call);
+  // From their second version, parameters without a function name a library's kernel and its context.
+  template <class Parameters>
+  CUresult update_kernel(const Parameters* kernel, Call call) {
+    if (kernel == nullptr) return call();
+    if constexpr (requires { kernel->kern; }) {
+      if (kernel->func == nullptr)
+        return update_function(reinterpret_cast<CUfunction>(kernel->kern), kernel->ctx, call);
+    }
+    return update_function(kernel->func, nullptr, call);
+  }
   CUresult update_node(const CUgraphNodeParams* parameters, Call call);
   CUresult destroy(CUgraphExec executable, Call call);
 
@@ -33,6 +45,7 @@ class Graphs {
   Needs find(CUgraphExec executable);
   void remember(CUgraphExec executable, GraphNeeds needs);
   CUresult build(CUgraphExec* executable, const GraphNeeds& needs, Call call);
+  CUresult update_function(CUfunction function, CUcontext handle, Call call);
   CUresult map_memory(const GraphNeeds& needs, Call call);
   bool is_sure_to_fit(const GraphNeeds& needs, bool is_mapped, std::vector<Book::Change>& changes);
   Bytes least_growth(const GraphNeeds& needs, const Gpu& gpu, Bytes footprint);

@@ -184,6 +184,18 @@ def test_an_event_records_on_a_green_stream_but_not_in_another_context(driver):
     driver.run(events_and_contexts)
 
 
+def context_of_a_node():
+    cuda, busy = start()
+    cuda.get("cuCtxCreate_v2", 0, 0)
+    node = cuda.add_kernel_node(cuda.get("cuGraphCreate", 0), busy, 1)
+    told = cuda.get("cuGraphKernelNodeGetParams_v2", node, ..., kind=cu.KernelNodeParams)
+    assert told.context == cuda.context
+
+
+def test_a_kernel_node_tells_the_context_of_its_function_whichever_is_current(driver):
+    driver.run(context_of_a_node)
+
+
 def resolving():
     cuda = Cuda()
     for name, version, per_thread, export in [

@@ -47,6 +47,7 @@ Node kernel_node(const CUDA_KERNEL_NODE_PARAMS& params, Context* context) {
     context = function ? &function->context : &context_or_current(params.ctx);
   }
   KernelCall call{launchable(handle, *context), params};
+  call.params.ctx = context->handle;
   const std::uint64_t threads = std::uint64_t{params.blockDimX} * params.blockDimY * params.blockDimZ;
   require(params.gridDimX > 0 && params.gridDimY > 0 && params.gridDimZ > 0);
   require(threads > 0 && threads <= kMostThreadsPerBlock);
