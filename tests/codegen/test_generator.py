@@ -95,3 +95,17 @@ def test_queries_are_never_refused_and_setters_always_are():
         name for name in loaded.names if name.startswith("nvmlDeviceSet") and not loaded.is_refused(name)
     ]
     assert allowed == ["nvmlDeviceSetCpuAffinity"]
+
+
+def test_every_known_setter_would_be_refused_by_a_build_that_is_older_than_it():
+    loaded = api.load("nvml", header_of("cuda13", "nvml"), "c++")
+    verbs = loaded.rules["refused_if_unknown"]
+    setters = filter(loaded.is_refused, loaded.names)
+    assert [name for name in setters if not any(verb in name for verb in verbs)] == []
+
+
+def test_whatever_exports_or_imports_rules_out_parking():
+    loaded = api.load("cuda", header_of("cuda13", "cuda"), "c++")
+    sharing = {name for name in loaded.names if "Export" in name or "Import" in name}
+    ruling_out = {hook.function.name for hook in loaded.hooks() if "share_outside" in hook.expression}
+    assert sharing - ruling_out == {"cuGetExportTable"}

@@ -1,6 +1,7 @@
 """Who is charged for memory that two processes share."""
 
 import socket
+from ctypes import byref, c_int
 
 import pytest
 from support import MIB, Cuda, barrier, code_of, receive, send
@@ -118,3 +119,24 @@ def test_an_imported_pool_costs_nothing_and_answers_no_queries(driver, tmp_path_
     importer = driver.start(pool_importer, path)
     importer.send(owner.receive())
     assert importer.result() == ["pooled", near(0), True]
+
+
+def dma_buf_owner():
+    cuda = Cuda.start()
+    pointer, descriptor = cuda.alloc(SIZE), c_int()
+    code = cuda.raw("cuMemGetHandleForAddressRange", byref(descriptor), pointer, SIZE, 1, 0)
+    if code == cu.NOT_SUPPORTED:
+        return None
+    assert code == 0
+    figure, free_before = Figure(cuda), cuda.memory_info()[0]
+    cuda.free(pointer)
+    changes = figure.change(), (cuda.memory_info()[0] - free_before) / MIB
+    socket.close(descriptor.value)
+    return changes
+
+
+def test_freed_memory_that_a_dma_buf_holds_leaves_the_figure_and_stays_on_the_card(driver):
+    changes = driver.run(dma_buf_owner)
+    if changes is None:
+        pytest.skip("this driver has no dma-buf")
+    assert changes == [near(-64), near(0)]

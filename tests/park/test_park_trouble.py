@@ -30,6 +30,10 @@ def export_as_descriptor(cuda):
     cuda.get("cuMemExportToShareableHandle", cuda.create(2 * MIB, shareable=True), cu.HANDLE_FD, 0)
 
 
+def export_as_dma_buf(cuda):
+    cuda.get("cuMemGetHandleForAddressRange", cuda.model, 2 * MIB, 1, 0)
+
+
 def resolve_the_allocator(cuda):
     cuda.resolve("cuMemAlloc")
 
@@ -44,6 +48,7 @@ def nothing(_):
         (allocate_managed, {}, "managed memory"),
         (export_by_ipc, {}, "(IPC)"),
         (export_as_descriptor, {}, "(IPC)"),
+        (export_as_dma_buf, {}, "(IPC)"),
         (nothing, knobs(mps=1), "a client of MPS"),
         (nothing, knobs(no_nvml_memory=1), "NVML does not tell"),
         (resolve_the_allocator, knobs(private_allocator=1), "whose calls Aliquot cannot see"),

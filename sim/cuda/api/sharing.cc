@@ -75,6 +75,17 @@ CUresult cuIpcCloseMemHandle(CUdeviceptr address) {
   });
 }
 
+// A dma-buf, through which a network card reaches the memory. It holds the whole allocation.
+CUresult cuMemGetHandleForAddressRange(void* descriptor, CUdeviceptr address, size_t size,
+                                       CUmemRangeHandleType type, unsigned long long /*flags*/) {
+  return call(__func__, [&] {
+    const Region& region = in(find_region(address));
+    require(descriptor != nullptr && type == CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD);
+    require(region.kind == Region::Kind::kPlain && size <= region.address + region.backing->size() - address);
+    *static_cast<int*>(descriptor) = region.backing->share_as_descriptor();
+  });
+}
+
 // Any open descriptor stands for a buffer that another API owns and pays for. The driver takes it over.
 CUresult cuImportExternalMemory(CUexternalMemory* memory,
                                 const CUDA_EXTERNAL_MEMORY_HANDLE_DESC* description) {
