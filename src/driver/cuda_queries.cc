@@ -30,6 +30,9 @@ Bytes resident_threads(CUdevice device) {
   int multiprocessors = 0, threads_each = 0;
   real::cuDeviceGetAttribute(&multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
   real::cuDeviceGetAttribute(&threads_each, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, device);
+  // Stacks would count as nothing.
+  if (multiprocessors <= 0 || threads_each <= 0)
+    throw std::runtime_error("the driver does not tell the size of device " + std::to_string(device));
   return Bytes{multiprocessors} * threads_each;
 }
 

@@ -4,8 +4,11 @@
 #include <dlfcn.h>
 #include <nvml.h>
 
+#include <algorithm>
+#include <array>
 #include <exception>
 #include <string_view>
+#include <utility>
 
 #include "base/log.h"
 #include "driver/locate.h"
@@ -61,7 +64,23 @@ void* load(const char* soname) try {
   return nullptr;
 }
 
+// Without an answer to one of these, a call would pass uncharged.
+constexpr auto kQuestions = std::to_array<std::string_view>(
+    {"cuCtxGetCurrent", "cuCtxGetDevice", "cuCtxPushCurrent_v2", "cuDeviceGet", "cuFuncGetAttribute",
+     "cuGraphChildGraphNodeGetGraph", "cuGraphGetNodes", "cuGraphKernelNodeGetParams",
+     "cuGraphMemAllocNodeGetParams", "cuGraphNodeGetType", "cuKernelGetFunction", "cuStreamGetCtx",
+     "cuStreamIsCapturing"});
+
+constinit thread_local int unanswered_error = 0;
+
 }  // namespace
+
+void note_cuda_error(const char* function, int error) {
+  if (error != CUDA_ERROR_UNKNOWN && error != CUDA_ERROR_OUT_OF_MEMORY) return;
+  if (std::ranges::find(kQuestions, function) != kQuestions.end()) unanswered_error = error;
+}
+
+int take_unanswered_error() { return std::exchange(unanswered_error, 0); }
 
 [[gnu::weak]] void* earlier_copy() { return nullptr; }
 

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <span>
 #include <string_view>
+#include <type_traits>
 #include <unordered_map>
 
 #include "base/lazy.h"
@@ -45,6 +46,11 @@ void* earlier_copy();
 extern constinit Library cuda;
 extern constinit Library nvml;
 
+// Aliquot asks CUDA what a call is about, and takes an error to mean that the call will fail too. That does
+// not follow when the trouble is the driver's own, so such an error is kept for the thread until it is taken.
+void note_cuda_error(const char* function, int error);
+int take_unanswered_error();
+
 template <class Signature, Library& library>
 class Function;
 
@@ -60,7 +66,15 @@ class Function<Result(Parameters...), library> {
       address = library.resolve(name_);
       address_.store(address, std::memory_order_release);
     }
-    return reinterpret_cast<Result (*)(Parameters...)>(address)(arguments...);
+    const auto function = reinterpret_cast<Result (*)(Parameters...)>(address);
+    if constexpr (std::is_enum_v<Result>) {
+      const Result result = function(arguments...);
+      if (result != Result{} && &library == &cuda) [[unlikely]]
+        note_cuda_error(name_, result);
+      return result;
+    } else {
+      return function(arguments...);
+    }
   }
 
  private:

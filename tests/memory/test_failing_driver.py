@@ -1,0 +1,50 @@
+"""A quota holds when the driver fails at what Aliquot asks it about a call."""
+
+import os
+
+import pytest
+from support import GIB, code_of
+from support import cuda_types as cu
+from support.routes import fill
+from support.simulator import knobs
+from support.worker import Worker
+
+QUOTA = 2 * GIB
+NOT_PERMITTED = 800
+
+
+def fail(_, rules):
+    os.environ["ALIQUOT_SIM_FAIL"] = rules
+
+
+@pytest.mark.parametrize(
+    ("question", "route", "code"),
+    [
+        ("cuCtxGetCurrent", "plain", cu.UNKNOWN),
+        ("cuDeviceGet", "virtual-handle", cu.OUT_OF_MEMORY),
+        ("cuStreamGetCtx", "ordered-cuMemAllocAsync", cu.UNKNOWN),
+        ("cuFuncGetAttribute", "frame-cuLaunchKernel", cu.OUT_OF_MEMORY),
+        ("cuGraphNodeGetType", "graph-node", cu.UNKNOWN),
+    ],
+)
+def test_a_call_fails_as_the_question_about_it_did(jobs, share, sim, question, route, code):
+    worker = Worker(jobs, share("--memory", QUOTA), knobs(fail=""), device=int(question == "cuDeviceGet"))
+    worker.run(fail, f"{question}:{code}")
+    before = sim.held()
+    assert worker.run(fill, route) == [0, code]
+    assert sim.held() == before
+    worker.run(fail, "")
+    worker.alloc(GIB)
+
+
+def test_no_context_is_made_while_the_size_of_the_device_is_unknown(jobs, share):
+    worker = Worker(jobs, share("--memory", QUOTA), knobs(fail="cuDeviceGetAttribute:999@1"), device=None)
+    assert [code_of(worker.use, 0) for _ in range(2)] == [NOT_PERMITTED, 0]
+    assert "does not tell the size of device 0" in worker.job.stderr
+
+
+def test_the_failure_of_a_question_of_the_programs_own_does_not_reach_its_next_call(jobs, share):
+    worker = Worker(jobs, share("--memory", QUOTA), knobs(fail=""))
+    worker.run(fail, f"cuCtxGetCurrent:{cu.UNKNOWN}@1")
+    assert code_of(worker.get, "cuCtxGetCurrent") == cu.UNKNOWN
+    worker.alloc(GIB)
