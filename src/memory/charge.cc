@@ -1,5 +1,6 @@
 #include "memory/charge.h"
 
+#include "base/log.h"
 #include "share/tallies.h"
 
 namespace aliquot::memory {
@@ -23,6 +24,15 @@ void Charge::follow_policies() {
   }
 }
 
+bool Charge::has_lost_count() const {
+  return std::ranges::any_of(entries_, [](const Entry& entry) {
+    if (entry.ledger.quota() == kMostBytes || !entry.share.state.is_overwritten(entry.share.slot))
+      return false;
+    complain(SharedState::path_in(entry.share.folder) + " has been overwritten, so allocations are refused");
+    return true;
+  });
+}
+
 Bytes Charge::quota() {
   follow_policies();
   Bytes least = kMostBytes;
@@ -32,6 +42,7 @@ Bytes Charge::quota() {
 
 Bytes Charge::left() {
   follow_policies();
+  if (has_lost_count()) return -1;
   Bytes least = kMostBytes;
   for (const Entry& entry : entries_) least = std::min(least, entry.ledger.quota() - entry.ledger.total());
   return least;
@@ -39,6 +50,7 @@ Bytes Charge::left() {
 
 bool Charge::try_add(Bytes size) {
   follow_policies();
+  if (has_lost_count()) return false;
   for (size_t index = 0; index < entries_.size(); ++index) {
     if (entries_[index].ledger.try_add(size)) continue;
     while (index > 0) entries_[--index].ledger.subtract(size);

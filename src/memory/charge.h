@@ -41,6 +41,7 @@ class Charge {
   };
 
   void follow_policies();
+  bool has_lost_count() const;
 
   std::string uuid_;
   std::function<Bytes()> card_size_;

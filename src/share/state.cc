@@ -1,10 +1,12 @@
 #include "share/state.h"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <mutex>
 #include <stdexcept>
 
 #include "base/in_place.h"
@@ -20,6 +22,16 @@ File open_checked(const std::string& path) {
     throw std::runtime_error(path + " is damaged, or was written by another version of Aliquot");
   }
   return file;
+}
+
+// A child that is forked while an opening has a descriptor keeps that opening's locks after its parent's
+// death.
+std::unique_lock<std::mutex> hold_off_forks() {
+  static constinit std::mutex forking;
+  static constinit std::atomic<bool> is_watching{};
+  if (!is_watching.exchange(true))
+    pthread_atfork([] { forking.lock(); }, [] { forking.unlock(); }, [] { forking.unlock(); });
+  return std::unique_lock(forking);
 }
 
 }  // namespace
@@ -42,12 +54,13 @@ SharedState::SharedState(const std::string& share_folder)
 
 size_t SharedState::take_slot() {
   forget_earlier_boot();
+  const auto no_forks = hold_off_forks();
   const File opening = File::open(path_, O_RDWR);
   for (std::uint32_t slot = 0; slot < layout::kMostProcesses; ++slot) {
     if (!opening.try_lock_byte(slot)) continue;
     madvise(slot_lock_.emplace(opening, 1).address(), 1, MADV_DONTFORK);
     clear(slot);
-    state().pids[slot] = getpid();
+    state().pids[slot] = own_pid_ = getpid();
     std::uint32_t used = state().header.slots_used;
     while (used <= slot && !state().header.slots_used.compare_exchange_weak(used, slot + 1)) {
     }
@@ -112,6 +125,7 @@ File SharedState::reopen() const {
 }
 
 HeldByte SharedState::try_hold_byte(off_t offset) const try {
+  const auto no_forks = hold_off_forks();
   const File opening = reopen();
   if (!opening || !opening.try_lock_byte(offset)) return nullptr;
   auto held = std::make_unique<Mapping>(opening, 1);

@@ -25,6 +25,9 @@ class SharedState {
   // Makes this process a member until it ends, or this object does.
   size_t take_slot();
 
+  // Whether the file has been written over since take_slot(), so that its counts mean nothing.
+  bool is_overwritten(size_t own_slot) const { return pid_of(own_slot) != own_pid_; }
+
   size_t slots_used() const;
   bool is_alive(size_t slot) const {
     return file_.would_block(static_cast<off_t>(slot), File::Lock::kShared);
@@ -75,6 +78,7 @@ class SharedState {
   // The lock belongs to an opening of its own, which only this mapping keeps alive. So the program cannot
   // close it, and a forked child does not inherit it.
   std::optional<Mapping> slot_lock_;
+  int own_pid_ = 0;
 };
 
 }  // namespace aliquot

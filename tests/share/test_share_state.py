@@ -2,12 +2,12 @@
 
 import os
 import shutil
-import signal
 import subprocess
 import sys
 
 import pytest
 from support import GIB, Cuda, Nvml, barrier, code_of
+from support import cuda_types as cu
 from support.simulator import CONTEXT_BYTES
 from support.worker import Worker, eventually
 
@@ -180,20 +180,13 @@ def test_damaged_state_is_named_and_never_misread(jobs, share, team, folder, how
     assert Worker(jobs, team).room() == QUOTA - CONTEXT_BYTES  # It has ended, and so is replaced.
 
 
-def launch(cuda):
-    busy = cuda.function()
-    for _ in range(50):
-        cuda.launch(busy, 500)
-    cuda.cuCtxSynchronize()
-
-
-def test_damage_to_a_running_share_does_not_reach_its_neighbour(jobs, share, folder):
-    other = Worker(jobs, share("--name", "team", "--compute", 50))
-    other.run(launch)
-    worker = Worker(jobs, share("--memory", QUOTA, "--compute", 50))
-    worker.run(launch)
-    other.job.signal(signal.SIGSTOP)
-    for how in ["a garbage state", "a truncated state", "an empty state"]:
-        damage(folder, how)
-        worker.run(launch)
-    assert worker.room() == QUOTA - CONTEXT_BYTES
+@pytest.mark.parametrize("byte", [b"\0", b"\xa5"])
+def test_overwriting_the_state_during_a_run_does_not_lift_its_quota(jobs, team, folder, sim, byte):
+    worker = Worker(jobs, team)
+    pointer = worker.alloc(GIB)
+    with (folder / "state").open("r+b") as state:
+        state.write(byte * (folder / "state").stat().st_size)
+    assert [code_of(worker.alloc, size) for size in (GIB, 1)] == [cu.OUT_OF_MEMORY] * 2
+    assert f"{folder}/state has been overwritten" in worker.job.stderr
+    worker.free(pointer)
+    assert sim.held() == CONTEXT_BYTES

@@ -1,0 +1,45 @@
+#include "share/state.h"
+
+#include <gtest/gtest.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <thread>
+
+#include "share/test_share.h"
+
+namespace aliquot {
+namespace {
+
+TEST(SharedState, AChildForkedWhileALockIsTakenDoesNotKeepIt) {
+  constexpr off_t kSomeByte = 5000;
+  const TestShare share(kMiB);
+  share.join();
+
+  std::vector<pid_t> children;
+  std::atomic<bool> is_forking{true};
+  std::thread forker([&] {
+    while (children.size() < 50) {
+      const pid_t child = fork();
+      if (child < 0) break;
+      while (child == 0) pause();
+      children.push_back(child);
+    }
+    is_forking = false;
+  });
+  while (is_forking) share.join()->state.try_hold_byte(kSomeByte);
+  forker.join();
+
+  const SharedState state(share.folder());
+  for (size_t slot = 0; slot < state.slots_used(); ++slot) EXPECT_FALSE(state.is_alive(slot)) << slot;
+  EXPECT_FALSE(state.is_held(kSomeByte));
+  EXPECT_EQ(children.size(), 50U);
+  for (const pid_t child : children) {
+    kill(child, SIGKILL);
+    waitpid(child, nullptr, 0);
+  }
+}
+
+}  // namespace
+}  // namespace aliquot
