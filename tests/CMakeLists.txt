@@ -2,6 +2,7 @@
 
 find_package(GTest REQUIRED)
 add_subdirectory(elf)
+add_subdirectory(soak/worker)
 
 file(GLOB unit_sources CONFIGURE_DEPENDS */*_test.cc)
 if(NOT ALIQUOT_NODE_PLUGIN)

@@ -2,9 +2,7 @@
 
 import json
 import os
-import random
 import signal
-import time
 
 import pytest
 from compute.loads import saturate
@@ -91,36 +89,6 @@ def test_a_process_killed_inside_the_driver_leaves_no_charge(jobs, team, inside)
     Worker(jobs, team, device=None)
     assert jobs.start(allocate, GIB, prefix=team, env=knobs(kill=inside)).wait() == -signal.SIGKILL
     assert Worker(jobs, team).room() == ROOM
-
-
-def kill_at_random(rounds):
-    def churn(ready):
-        cuda = Cuda.start()
-        busy = cuda.function()
-        os.write(ready, b".")
-        while True:
-            code_of(lambda: cuda.free(cuda.alloc(random.randrange(1, 200 * MIB))))
-            code_of(lambda: cuda.free(cuda.alloc_async(GIB)))
-            cuda.launch(busy, 5)
-
-    dice, (started, ready) = random.Random(1), os.pipe()
-    for index in range(rounds):
-        children = [fork(churn, ready) for _ in range(2)]
-        for _ in children[: 2 * (index % 2)]:  # In the other rounds they die while they start.
-            os.read(started, 1)
-        for child in children:
-            time.sleep(dice.random() / 200)
-            os.kill(child, signal.SIGKILL)
-            assert status_of(child) == -signal.SIGKILL
-
-
-def test_kills_at_random_points_leave_no_charge(jobs, share):
-    prefix = share("--name", "team", "--memory", QUOTA, "--compute", 50)
-    survivor = Worker(jobs, prefix)
-    jobs.run(kill_at_random, 100, prefix=prefix)
-    assert survivor.room() == ROOM
-    survivor.launch(survivor.function(), 100)
-    survivor.cuCtxSynchronize()
 
 
 def start_together(count):

@@ -1,0 +1,6 @@
+# It finds the driver as any program does, through the environment that `aliquot run` gives it.
+add_executable(soak_worker activities.cc forks.cc main.cc routes.cc)
+target_link_libraries(soak_worker PRIVATE nvidia_headers sim_cuda sim_nvml)
+target_compile_options(soak_worker PRIVATE -O0)
+target_link_options(soak_worker PRIVATE -static-libstdc++ -static-libgcc)
+set_target_properties(soak_worker PROPERTIES SKIP_BUILD_RPATH ON RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
