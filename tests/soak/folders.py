@@ -201,7 +201,7 @@ def damage_file(name, how, during, rig, dice):
         member.tell(*commands)
         if len(member.answers()) == len(commands):
             continue
-        # The kernel ends a process that touches a page which its file no longer has. A sanitizer reports that.
+        # Touching a page that the file no longer has is a bus error, which a sanitizer would catch.
         is_bus_error = member.wait() == -signal.SIGBUS or "Sanitizer: BUS" in member.stderr
         if not (is_bus_error and is_cut_short):
             raise Crash(f"status {member.wait()}: {member}")
