@@ -16,6 +16,7 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O${ALIQUOT_OPTIMISATION} -DNDEBUG")
 
 option(ALIQUOT_TESTS "Build the tests" ON)
 option(ALIQUOT_NODE_PLUGIN "Build aliquot-node, for Kubernetes, which needs gRPC and libcurl" OFF)
+option(ALIQUOT_MERGE_LAYERS "Compile many layers as one unit: faster from nothing, slower after an edit" OFF)
 option(ALIQUOT_WERROR "Treat compiler warnings as errors" OFF)
 
 add_compile_options(-Wall -Wextra -ffunction-sections -fdata-sections $<$<BOOL:${ALIQUOT_WERROR}>:-Werror>)
@@ -26,9 +27,11 @@ set(ALIQUOT_LIB_DIR ${PROJECT_BINARY_DIR}/lib/aliquot)
 
 include(cmake/HeaderLibraries.cmake)
 include(cmake/NvidiaHeaders.cmake)
+include(cmake/Sanitizers.cmake)
 
 add_subdirectory(codegen)
 add_subdirectory(src)
+include(cmake/MergedLayers.cmake)
 add_subdirectory(sim)
 include(cmake/Install.cmake)
 

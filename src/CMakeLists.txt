@@ -12,6 +12,7 @@ endfunction()
 
 # Fortified calls would tie the in-process libraries to the build machine's glibc.
 add_compile_options(-U_FORTIFY_SOURCE)
+sanitize_this_folder()
 
 add_layer(base)
 add_layer(driver USES base)
@@ -43,7 +44,7 @@ target_link_libraries(aliquot_host PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 add_executable(aliquot cli/main.cc)
 target_compile_definitions(aliquot PRIVATE ALIQUOT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(aliquot PRIVATE aliquot_cli)
-target_link_options(aliquot PRIVATE -static-libstdc++ -static-libgcc LINKER:--gc-sections)
+target_link_options(aliquot PRIVATE ${ALIQUOT_PROGRAM_RUNTIME} LINKER:--gc-sections)
 set_target_properties(aliquot PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${ALIQUOT_BIN_DIR})
 
 # The program writes its own manual page and completions, so a cross build has none.

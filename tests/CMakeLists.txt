@@ -2,6 +2,7 @@
 
 find_package(GTest REQUIRED)
 add_subdirectory(elf)
+sanitize_this_folder()
 
 file(GLOB unit_sources CONFIGURE_DEPENDS */*_test.cc)
 if(NOT ALIQUOT_NODE_PLUGIN)

@@ -9,8 +9,10 @@ from pathlib import Path
 
 import pytest
 from support import Jobs, Simulator
+from support.sanitizers import Sanitizers
 
 REPOSITORY = Path(__file__).resolve().parent.parent
+BUILD_DIR = Path(os.environ.get("ALIQUOT_BUILD_DIR", REPOSITORY / "build")).resolve()
 
 # Run in a child, so that the test process never loads a driver.
 GPU_PROBE = """
@@ -40,6 +42,8 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "guest: needs a real kubelet, and runs in ./dev test-cluster")
     config.addinivalue_line("markers", "measures_time: a figure that is out of range is measured again")
     config.addinivalue_line("markers", "release: needs a build of its own, and runs in ./dev test-release")
+    if (runtime := BUILD_DIR / "sanitizer.so").exists():
+        config.pluginmanager.register(Sanitizers(runtime))
 
 
 def pytest_collection_modifyitems(config, items):
@@ -60,7 +64,7 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session")
 def build_dir():
-    return Path(os.environ.get("ALIQUOT_BUILD_DIR", REPOSITORY / "build")).resolve()
+    return BUILD_DIR
 
 
 @pytest.fixture(scope="session")

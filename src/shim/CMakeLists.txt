@@ -2,7 +2,7 @@
 
 set(generated ${PROJECT_BINARY_DIR}/generated)
 
-set(CMAKE_CXX_STANDARD_LIBRARIES "-l:libstdc++.a -lgcc_eh -lgcc")
+set(CMAKE_CXX_STANDARD_LIBRARIES ${ALIQUOT_IN_PROCESS_RUNTIME})
 
 function(name_library target folder file)
   set_target_properties(${target} PROPERTIES PREFIX "" SUFFIX "" OUTPUT_NAME ${file}

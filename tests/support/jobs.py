@@ -18,6 +18,8 @@ from pathlib import Path
 
 TIMEOUT = 60
 CHILD = Path(__file__).with_name("child.py")
+# Libraries that every job gets, after those that its test names.
+PRELOADED = []
 
 
 class JobFailed(AssertionError):
@@ -79,6 +81,8 @@ class Job:
         ours, theirs = socket.socketpair()
         self._channel = Channel(self._files.enter_context(ours))
         merged = {name: str(value) for name, value in {**os.environ, **env}.items() if value is not None}
+        if PRELOADED:
+            merged["LD_PRELOAD"] = ":".join(filter(None, [merged.get("LD_PRELOAD"), *PRELOADED]))
         with theirs:
             self.process = subprocess.Popen(
                 [*map(str, prefix), sys.executable, str(CHILD), str(theirs.fileno())],

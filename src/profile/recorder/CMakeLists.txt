@@ -3,7 +3,7 @@
 add_library(aliquot_recorder STATIC activities.cc calls.cc cupti.cc cupti_search.cc spool.cc)
 target_link_libraries(aliquot_recorder PUBLIC aliquot_base cupti_headers)
 
-set(CMAKE_CXX_STANDARD_LIBRARIES "-l:libstdc++.a -lgcc_eh -lgcc")
+set(CMAKE_CXX_STANDARD_LIBRARIES ${ALIQUOT_IN_PROCESS_RUNTIME})
 
 add_library(profile_library SHARED injection.cc ../../shim/old_libc.cc)
 target_link_libraries(profile_library PRIVATE aliquot_recorder empty_libc_so_6 empty_libdl_so_2 empty_libpthread_so_0)

@@ -1,0 +1,58 @@
+"""A pytest plugin for builds with sanitizers.
+
+A report from any process fails the test, even from one whose end the test does not look at.
+"""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from . import jobs
+
+OPTIONS = {
+    # The libraries never free what a thread might still use at exit, and Python has leaks of its own.
+    "ASAN_OPTIONS": "verify_asan_link_order=0:detect_leaks=0:handle_segv=0:handle_sigbus=0",
+    "UBSAN_OPTIONS": "print_stacktrace=1",
+    "TSAN_OPTIONS": "atexit_sleep_ms=0:die_after_fork=0:report_thread_leaks=0:handle_segv=0:handle_sigbus=0"
+    f":suppressions={Path(__file__).with_name('thread_suppressions.txt')}",
+}
+
+
+class Sanitizers:
+    def __init__(self, runtime):
+        # Jobs of other users write here too.
+        self.reports = Path(tempfile.mkdtemp(prefix="sanitizers-", dir="/tmp"))
+        self.reports.chmod(0o777)
+        jobs.PRELOADED.append(str(runtime.resolve()))
+        for name, options in OPTIONS.items():
+            os.environ[name] = f"{options}:log_path={self.reports}/report"
+
+    def pytest_unconfigure(self):
+        shutil.rmtree(self.reports)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item):
+        try:
+            return (yield)
+        except AssertionError as error:
+            # Such a test is run for its threads. Its figures mean nothing at this speed.
+            if isinstance(error, jobs.JobFailed) or not item.get_closest_marker("measures_time"):
+                raise
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_teardown(self):
+        try:
+            return (yield)
+        finally:
+            self._fail_on_reports()
+
+    def _fail_on_reports(self):
+        found = []
+        for file in self.reports.iterdir():
+            found.append(file.read_text(errors="replace"))
+            file.unlink()
+        if any(found):
+            pytest.fail("\n".join(found), pytrace=False)
