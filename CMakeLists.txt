@@ -32,6 +32,11 @@ add_subdirectory(src)
 add_subdirectory(sim)
 include(cmake/Install.cmake)
 
+# After the rules of installation, so that it is in no package.
+if(NOT CMAKE_CROSSCOMPILING)
+  add_subdirectory(bench)
+endif()
+
 if(ALIQUOT_TESTS)
   enable_testing()
   add_subdirectory(tests)

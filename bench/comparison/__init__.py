@@ -1,0 +1,1 @@
+"""The comparison of launchers, which needs only the standard library."""
