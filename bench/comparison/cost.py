@@ -30,7 +30,7 @@ def duration(nanoseconds: float, sign: str = "") -> str:
 
 
 def calls(rig: Rig, report: Report, plan: Plan) -> None:
-    """start-up to the first kernel, and each call, as a ratio to bare (and the time added)"""
+    """start-up to the first launch, and each call, as a ratio to bare (and the time added)"""
     costs: dict[tuple[str, tuple[str, int]], list[float]] = collections.defaultdict(list)
     failures: dict[str, Failure] = {}
     working: dict[str, list[tuple[str, int]]] = collections.defaultdict(lambda: [START, *TIMED])

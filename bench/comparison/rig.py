@@ -102,7 +102,7 @@ class Rig:
 
     @contextlib.contextmanager
     def jobs(self, launcher: Launcher, *each_limits: Limits) -> Iterator[list[Job]]:
-        """Jobs that have run a kernel. They start in turn, as a launcher may take any new PID for its own."""
+        """Jobs that have launched a kernel. They start in turn: a launcher may take a new PID for its own."""
         self.admit(launcher, *(name for limits in each_limits for name in limits))
         together = {"together": None} if len(each_limits) > 1 else {}
         jobs: list[Job] = []

@@ -36,6 +36,9 @@ done:
 
 constexpr unsigned kThreadsOfBlock = 256;
 
+// Long enough to show in NVML's utilisation. Until a process does, vgpu-manager holds its second launch.
+constexpr Kernel kFirstKernel{.units = 8000};
+
 }  // namespace
 
 CUstream make_stream() {
@@ -53,8 +56,7 @@ Gpu::Gpu() {
   CUDA(cuModuleLoadData, &module, kBusy);
   CUDA(cuModuleGetFunction, &busy_, module, "busy");
   stream_ = make_stream();
-  launch({}, stream_);
-  CUDA(cuStreamSynchronize, stream_);
+  launch(kFirstKernel, stream_);
 }
 
 void Gpu::launch(Kernel kernel, CUstream stream) const {

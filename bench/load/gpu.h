@@ -16,7 +16,7 @@ struct Kernel {
   unsigned blocks = 1;
 };
 
-// The first GPU, with a context in which a kernel has run.
+// The first GPU, with a context in which a kernel has been launched.
 class Gpu {
  public:
   Gpu();

@@ -26,6 +26,7 @@ Json obey(std::istream& words, std::optional<Gpu>& gpu) {
 
   if (!gpu) gpu.emplace();
   if (order == "start") return object({});
+  CUDA(cuStreamSynchronize, gpu->stream());
   if (order == "identify")
     return object({{"uuid", text(gpu->uuid())}, {"multiprocessors", number(gpu->multiprocessors())}});
   if (order == "take") {

@@ -11,7 +11,10 @@ namespace load {
 // Threads that meet. A failure waits until all have ended, so that none is left at a meeting.
 class Team {
  public:
-  explicit Team(unsigned size) : failures_(size) { pthread_barrier_init(&barrier_, nullptr, size); }
+  explicit Team(unsigned size) {
+    failures_.resize(size);
+    pthread_barrier_init(&barrier_, nullptr, size);
+  }
   Team(const Team&) = delete;
   Team& operator=(const Team&) = delete;
   ~Team() { pthread_barrier_destroy(&barrier_); }
