@@ -27,7 +27,7 @@ HERE = Path(__file__).resolve().parent
 REFUSED = 125
 SECTIONS = {
     section.__name__: section
-    for section in (cost.calls, sharing.ceilings, sharing.split, sharing.priority, quota.memory, cost.threads)
+    for section in (cost.calls, sharing.ceilings, sharing.split, sharing.priority, cost.threads, quota.memory)
 }
 
 

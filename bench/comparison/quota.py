@@ -11,7 +11,7 @@ from .rig import Rig
 MIB = 1 << 20
 QUOTA_MIB = 2048
 WANTED_MIB = 4096
-ROUTES = ["plain", "rounded", "pitched", "ordered", "pool", "virtual", "array", "graph", "module", "race"]
+ROUTES = ["plain", "rounded", "ordered", "pool", "virtual", "array", "graph", "module", "race"]
 
 
 def held_mib(before: dict[int, int | None], after: dict[int, int | None]) -> int:

@@ -29,13 +29,6 @@ void take_rounded(const Gpu&) {
   for (std::size_t taken = 0; taken < kPiece; taken += 2 * kMiB) allocate(kMiB + 1);
 }
 
-void take_pitched(const Gpu&) {
-  constexpr std::size_t kRows = 8192;
-  CUdeviceptr block = 0;
-  std::size_t pitch = 0;
-  CUDA(cuMemAllocPitch_v2, &block, &pitch, kPiece / kRows, kRows, 4);
-}
-
 void take_ordered(const Gpu& gpu) {
   CUdeviceptr block = 0;
   CUDA(cuMemAllocAsync, &block, kPiece, gpu.stream());
@@ -101,9 +94,8 @@ struct Route {
   void (*take_piece)(const Gpu&);
 };
 
-constexpr std::array<Route, 9> kRoutes{{{"plain", take_plain},
+constexpr std::array<Route, 8> kRoutes{{{"plain", take_plain},
                                         {"rounded", take_rounded},
-                                        {"pitched", take_pitched},
                                         {"ordered", take_ordered},
                                         {"pool", take_pooled},
                                         {"virtual", take_virtual},

@@ -62,7 +62,7 @@ def results(table, folder):
 
 
 def test_a_run_has_every_figure_of_aliquot_and_says_where_it_ran(results):
-    assert list(results["sections"]) == ["calls", "ceilings", "split", "priority", "memory", "threads"]
+    assert list(results["sections"]) == ["calls", "ceilings", "split", "priority", "threads", "memory"]
     assert {cell["status"] for cell in cells(results, "aliquot").values()} == {"ok"}
     assert (results["finished"], results["machine"]["simulated"]) == (True, True)
     assert results["machine"]["driver"].startswith("580.")
