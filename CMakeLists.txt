@@ -35,6 +35,11 @@ include(cmake/MergedLayers.cmake)
 add_subdirectory(sim)
 include(cmake/Install.cmake)
 
+# After the rules of installation, so that it is in no package.
+if(NOT CMAKE_CROSSCOMPILING)
+  add_subdirectory(bench)
+endif()
+
 if(ALIQUOT_TESTS)
   enable_testing()
   add_subdirectory(tests)
