@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from support.command import output
-from support.worker import eventually
+from support.waiting import eventually
 
 from .launcher import require_modules, require_tool, script
 from .memory import OUT_OF_MEMORY, SUCCESS

@@ -28,7 +28,8 @@ def test_a_pod_keeps_to_its_slots_and_the_plugin_stays_small(build_dir, launcher
     require_namespaces()
     is_real = kind == "torch"
     require_modules("grpc", *(["torch"] if is_real else []))
-    from support.slots import BYSTANDERS, slots_node, until
+    from support.slots import BYSTANDERS, slots_node
+    from support.waiting import until
 
     with slots_node(build_dir) as node:
         node.start(f"--slots-per-gpu={SLOTS}", simulate=not is_real)

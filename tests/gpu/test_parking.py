@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support.worker import eventually
+from support.waiting import eventually
 
 from .launcher import require_modules, script
 

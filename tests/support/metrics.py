@@ -10,7 +10,9 @@ import subprocess
 from pathlib import Path
 
 from support.command import output
+from support.processes import status_of
 from support.simulator import knobs
+from support.waiting import PATIENCE, until
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 SERIES = re.compile(r"(\w+)\{(.*)\} (\S+)")
@@ -62,7 +64,7 @@ class Page:
         assert output(program("promtool"), "check", "metrics", input=self.text) == ""
 
 
-def fetch(address, path, method="GET", timeout=5):
+def fetch(address, path, method="GET", timeout=PATIENCE):
     """The response, with its text in `.text`."""
     with contextlib.closing(http.client.HTTPConnection(*address, timeout=timeout)) as connection:
         connection.request(method, path)
@@ -96,8 +98,7 @@ class Server(contextlib.AbstractContextManager):
         return Page(response.text)
 
     def status(self, field):
-        """A number from /proc/PID/status."""
-        return int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())[1])
+        return status_of(self.process.pid, field)
 
 
 def create(aliquot, name, *flags):
@@ -112,3 +113,13 @@ def work(cuda, milliseconds):
     for _ in range(milliseconds // 5):
         cuda.launch(busy, 5000)
         cuda.cuCtxSynchronize()
+
+
+def work_until_counted(aliquot, worker):
+    """Time is found by sampling, which can lag behind a short stretch of work."""
+
+    def is_counted():
+        worker.run(work, 20)
+        return any(Page.printed(aliquot).values("share_gpu_seconds_total"))
+
+    until(is_counted)

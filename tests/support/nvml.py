@@ -7,7 +7,6 @@ from ctypes import byref, c_uint, c_uint64, c_void_p
 from .library import Library, as_dict, structure
 
 UNINITIALIZED = 1
-INVALID_ARGUMENT = 2
 NOT_SUPPORTED = 3
 NO_PERMISSION = 4
 NOT_FOUND = 6

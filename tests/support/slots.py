@@ -16,17 +16,16 @@ import re
 import subprocess
 import tempfile
 import threading
-import time
 from pathlib import Path
 
 import grpc
 import pytest
 
 from support.metrics import Page, fetch
+from support.waiting import PATIENCE, until
 
 RESOURCE = "aliquot.internal/gpu"
 BYSTANDERS = {"aliquot/plugin": []}
-PATIENCE = 30
 
 
 def varint(number):
@@ -67,14 +66,6 @@ def process_in(folder):
     with (folder / "lease").open() as lease:
         fcntl.lockf(lease, fcntl.LOCK_SH)
         yield
-
-
-def until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "it did not come true in time"
-        time.sleep(0.01)
-    return value
 
 
 class Refused(Exception):
@@ -243,7 +234,7 @@ class SlotsNode(contextlib.AbstractContextManager):
     def get(self, path):
         find = functools.partial(re.search, r"http://127.0.0.1:(\d+)/metrics")
         port = until(lambda: find(self.plugins[-1].log.read_text()))[1]
-        return fetch(("127.0.0.1", int(port)), path, timeout=PATIENCE)
+        return fetch(("127.0.0.1", int(port)), path)
 
     def scrape(self):
         return Page(self.get("/metrics").text)

@@ -3,10 +3,10 @@
 import importlib
 import inspect
 import sys
-import time
 from pathlib import Path
 
 from support import MIB, Cuda, DriverError, Nvml, code_of, receive, send
+from support.waiting import eventually as eventually
 
 
 def serve(device):
@@ -93,13 +93,3 @@ def room(cuda):
     for pointer in pointers:
         cuda.free(pointer)
     return total
-
-
-def eventually(condition, seconds=10):
-    """Whether the condition comes true, for figures that Aliquot refreshes off the hot path."""
-    deadline = time.monotonic() + seconds
-    while not condition():
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.01)
-    return True

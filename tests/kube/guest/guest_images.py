@@ -8,6 +8,7 @@ import tarfile
 from pathlib import Path
 
 from container.images import needs_of
+from support.builds import compile_c
 from support.namespaces import MULTIARCH
 
 # The examples name it. Here it also is every pod's sandbox.
@@ -50,8 +51,7 @@ def write_images(folder, build_dir, busybox):
     copy(busybox, workload / "usr/bin/busybox")
     for name in ["sh", "sleep", "cat"]:
         (workload / "usr/bin" / name).symlink_to("busybox")
-    tenant = workload / "usr/bin/tenant"
-    subprocess.run(["cc", "-o", tenant, Path(__file__).with_name("tenant.c"), "-ldl", "-pthread"], check=True)
+    tenant = compile_c(workload / "usr/bin/tenant", Path(__file__).with_name("tenant.c"), "-ldl", "-pthread")
     add_libraries(workload, tenant)
 
     for component in ["Unspecified", "node"]:

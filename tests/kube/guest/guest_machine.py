@@ -1,9 +1,9 @@
 """A virtual machine in the cluster's namespace, which is the cluster's one real node."""
 
 from cluster import GUEST
-from cluster_api import until
 from guest_disks import BUSYBOX, DEBIAN, GUEST_ADDRESS, write_ram_disk, write_root_disk
 from guest_images import write_images
+from support.waiting import until
 
 SHELL_PORT, KUBELET_PORT = 7000, 10250
 

@@ -3,10 +3,11 @@
 import contextlib
 
 from cluster import EXAMPLES, RELEASE
-from cluster_api import PORT, until
+from cluster_api import PORT
 from guest_disks import HOST_ADDRESS
 from guest_images import PLUGIN
 from guest_tenant import RUNC, Tenant, percentages
+from support.waiting import until
 
 # The guest has no kube-proxy, which would lead the API server's usual address to it.
 API_SERVER = [
