@@ -9,6 +9,14 @@ from installers import INSTALLERS, REPOSITORY, packager
 from support.command import run
 
 
+# Making and installing the packages is slow, so one process does it. xdist reads the groups after this.
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "packages" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("packages"))
+
+
 @pytest.fixture(scope="session")
 def packages(build_dir, tmp_path_factory):
     for tool in ["dpkg", "rpmbuild"]:

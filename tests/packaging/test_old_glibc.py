@@ -4,7 +4,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from installers import REPOSITORY, Tarball, binaries_under, succeed
+from installers import REPOSITORY, Tarball, binaries_under
+from support.builds import SHARED, compile_c
 from support.command import output, run
 
 
@@ -12,10 +13,10 @@ def loader_of(root):
     return [root / "lib64/ld-2.17.so", "--inhibit-cache", "--library-path", root / "lib64"]
 
 
-def compile_for(root, target, *words):
+def compile_for(root, target, source, *flags):
     """-B finds the old start files before the compiler's own choice."""
-    succeed("cc", f"--sysroot={root}", "-B", root / "usr/lib64", f"-L{root}/usr/lib64", "-o", target, *words)
-    return target
+    folder = root / "usr/lib64"
+    return compile_c(target, source, f"--sysroot={root}", "-B", folder, f"-L{folder}", *flags)
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +43,7 @@ def test_a_program_that_does_not_use_cuda_runs_with_the_libraries_preloaded(inst
 def test_calls_reach_the_driver_and_a_hooks_exception_is_caught(installations, old_glibc, tmp_path):
     libraries = installations["tarball"].prefix / "lib/aliquot"
     source = REPOSITORY / "tests/shim/programs/arguments.c"
-    compile_for(old_glibc, tmp_path / "libcuda.so.1", source, "-DDRIVER", "-shared", "-fPIC")
+    compile_for(old_glibc, tmp_path / "libcuda.so.1", source, "-DDRIVER", *SHARED)
     link = [libraries / "libcuda.so.1", f"-Wl,-rpath,{libraries},--allow-shlib-undefined"]
     program = compile_for(old_glibc, tmp_path / "program", source, *link)
     environment = {"ALIQUOT_DRIVER_DIR": tmp_path, "ALIQUOT_SHARE": tmp_path / "gone"}

@@ -5,15 +5,14 @@ import mmap
 import os
 import random
 import struct
-import subprocess
 from pathlib import Path
 
 import pytest
+from support.builds import SHARED, compile_c
+from support.headers import api_of, reads_headers
 from support.library import Library
 
-from codegen import api
-
-HEADERS = Path(__file__).parents[2] / ".deps" / "cuda13"
+pytestmark = reads_headers
 FILES = {"cuda": "libcuda.so.1", "nvml": "libnvidia-ml.so.1"}
 FLOAT_PARAMETER = "float "
 
@@ -23,8 +22,7 @@ def declared():
     """Each function's parameters, by API."""
     found = {}
     for key in FILES:
-        header = next(HEADERS.rglob(f"{key}.h"), None) or pytest.skip("the cuda13 headers are not in .deps")
-        functions = api.load(key, header, "c++").functions
+        functions = api_of(key).functions
         found[key] = {name: [[p.name, p.declaration] for p in f.parameters] for name, f in functions.items()}
     return found
 
@@ -37,9 +35,7 @@ def folders(declared, build_dir, tmp_path_factory):
     source = "int code; static long any(void) { return code; }\n"
     source += "".join(f'long {name}(void) __attribute__((alias("any")));\n' for name in names)
     source += "long cuProfilerStop(long (*callback)(void)) { return callback(); }\n"
-    command = ["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", folder / FILES["cuda"]]
-    subprocess.run(command, input=source, text=True, check=True)
-    os.link(folder / FILES["cuda"], folder / FILES["nvml"])
+    os.link(compile_c(folder / FILES["cuda"], source, *SHARED), folder / FILES["nvml"])
     return [str(folder), str(build_dir / "lib/aliquot/trace")]
 
 
