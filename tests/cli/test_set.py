@@ -1,10 +1,13 @@
 """`aliquot set`, `pause` and `resume`."""
 
 import fcntl
+import time
 
 import pytest
-from support import GIB
-from support.simulator import UUIDS
+from support import GIB, code_of
+from support import cuda_types as cu
+from support.simulator import CONTEXT_BYTES, UUIDS
+from support.waiting import eventually
 from support.worker import Worker
 
 
@@ -100,6 +103,20 @@ def test_a_quota_below_what_is_held_is_set_with_a_warning(me, jobs, share):
     me.does("set team --memory 3GiB")
     assert "holds 2.5 GiB on GPU 0, above its quota of 1 GiB" in me.is_warned("set team --memory 1GiB")
     assert me.policy("team") == ["memory 1GiB"]
+
+
+def test_a_lowered_quota_frees_nothing_and_refuses_new_allocations(me, jobs, share, sim):
+    worker = Worker(jobs, share("--name", "job", "--memory", "4GiB"))
+    worker.alloc(2 * GIB)
+
+    me.is_warned("set job --memory 1GiB")
+    time.sleep(0.1)  # A call reads the policy itself if the last reading is that old.
+    assert [code_of(worker.alloc, size) for size in (256, GIB)] == [cu.OUT_OF_MEMORY] * 2
+    assert (worker.memory_info(), sim.held()) == ([0, GIB], 2 * GIB + CONTEXT_BYTES)
+    worker.launch(worker.function(), 10)
+
+    me.does("set job --memory 8GiB")
+    assert eventually(lambda: code_of(worker.alloc, 4 * GIB) == 0)
 
 
 def test_a_pause_lasts_through_other_changes_until_resumed(me):

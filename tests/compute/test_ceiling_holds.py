@@ -14,25 +14,34 @@ ROUTES = [
     *("cooperative", "cuLaunch", "cuLaunchGridAsync", "graph", "graph per-thread", "graph churn"),
     *("short-lived streams", "copy", "generic copy", "memset"),
 ]
+# Cases that need only one GPU run two at a time.
+BOTH_GPUS = [([], 0), ([], 1)]
 
 
-@pytest.mark.parametrize("route", ROUTES)
-def test_every_way_to_submit_work_gets_the_same_ceiling(jobs, sim, share, route):
-    job = jobs.start(saturate, route, prefix=share("--compute", 30))
-    assert settled(sim, [job], seconds=0.8) == [near(30)]
+@pytest.mark.parametrize("routes", list(zip(ROUTES[:8], ROUTES[8:], strict=True)), ids=", ".join)
+def test_every_way_to_submit_work_gets_the_same_ceiling(jobs, sim, share, routes):
+    prefix = share("--compute", 30)
+    started = [jobs.start(saturate, route, 1000, 20, gpu, prefix=prefix) for gpu, route in enumerate(routes)]
+    assert settled(sim, started, *BOTH_GPUS, seconds=0.8) == [near(30)] * 2
 
 
-@pytest.mark.parametrize(("ceiling", "microseconds"), [(10, 1000), (40, 50), (40, 5000), (75, 1000)])
-def test_the_ceiling_does_not_depend_on_the_length_of_kernels(jobs, sim, share, ceiling, microseconds):
-    job = jobs.start(saturate, "plain", microseconds, 200, prefix=share("--compute", ceiling))
-    assert settled(sim, [job]) == [near(ceiling)]
+@pytest.mark.parametrize("cases", [[(10, 1000), (40, 50)], [(40, 5000), (75, 1000)]], ids=str)
+def test_the_ceiling_does_not_depend_on_the_length_of_kernels(jobs, sim, share, cases):
+    started = [
+        jobs.start(saturate, "plain", microseconds, 200, gpu, prefix=share("--compute", ceiling))
+        for gpu, (ceiling, microseconds) in enumerate(cases)
+    ]
+    assert settled(sim, started, *BOTH_GPUS) == [near(ceiling) for ceiling, _ in cases]
 
 
-@pytest.mark.parametrize("sms", [7, 20, 132])
-def test_a_gpu_of_any_size_is_at_its_ceiling_in_the_first_second(jobs, sim, share, sms):
-    job = jobs.start(saturate, prefix=share("--compute", 30), env=knobs(sms=sms))
-    release([job])
-    assert sim.busy_percent(job.pid) == [near(30, 4)]
+@pytest.mark.parametrize("sizes", [[7, 20], [132]], ids=str)
+def test_a_gpu_of_any_size_is_at_its_ceiling_in_the_first_second(jobs, sim, share, sizes):
+    started = [
+        jobs.start(saturate, "plain", 1000, 20, gpu, prefix=share("--compute", 30), env=knobs(sms=sms))
+        for gpu, sms in enumerate(sizes)
+    ]
+    release(started)
+    assert sim.busy_percent(*BOTH_GPUS[: len(sizes)]) == [near(30, 4)] * len(sizes)
 
 
 def test_work_is_spread_evenly_over_time(jobs, sim, share):
@@ -80,15 +89,16 @@ def test_more_threads_and_streams_earn_a_share_nothing(jobs, sim, share):
 def test_each_gpu_has_its_own_ceiling(jobs, sim, share):
     prefix = share("--name", "team", "--compute", "0=30", "--compute", "1=60")
     started = [jobs.start(saturate, "plain", 1000, 20, gpu, prefix=prefix) for gpu in (0, 1)]
-    assert settled(sim, started, ([], 0), ([], 1), seconds=2) == [near(30), near(60)]
+    assert settled(sim, started, *BOTH_GPUS, seconds=2) == [near(30), near(60)]
 
 
 def test_a_nested_share_cannot_raise_the_ceiling(jobs, sim, share):
-    looser = jobs.start(saturate, prefix=share("--compute", 20) + share("--compute", 60))
+    nested = share("--compute", 20) + share("--compute", 60) + share("--compute", "none")
+    looser = jobs.start(saturate, prefix=nested)
     tighter = jobs.start(
         saturate, "plain", 1000, 20, 1, prefix=share("--compute", 60) + share("--compute", 20)
     )
-    assert settled(sim, [looser, tighter], ([], 0), ([], 1)) == [near(20), near(20)]
+    assert settled(sim, [looser, tighter], *BOTH_GPUS) == [near(20), near(20)]
 
 
 def test_the_ceiling_holds_on_a_driver_that_cannot_record_events(jobs, sim, share):

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from compute.loads import rank, saturate
 from support import GIB, MIB, Cuda, barrier, release
+from support.processes import wait_until_asleep
+from support.waiting import until
 
 
 @pytest.mark.measures_time
@@ -63,9 +65,7 @@ def persistent_kernel(launches_behind):
 
 @pytest.mark.parametrize("launches_behind", [0, 2])
 def test_debt_does_not_hold_back_the_launch_that_a_running_kernel_needs(jobs, share, launches_behind):
-    assert (
-        jobs.run(persistent_kernel, launches_behind, prefix=share("--compute", 50), timeout=20) == "finished"
-    )
+    assert jobs.run(persistent_kernel, launches_behind, prefix=share("--compute", 50)) == "finished"
 
 
 def queue_behind_a_flag():
@@ -81,7 +81,7 @@ def queue_behind_a_flag():
 
 
 def test_launches_queued_behind_a_wait_for_the_host_do_not_deadlock(jobs, share):
-    assert jobs.run(queue_behind_a_flag, prefix=share("--compute", 10), timeout=20) == "finished"
+    assert jobs.run(queue_behind_a_flag, prefix=share("--compute", 10)) == "finished"
 
 
 def copy_then_compute():
@@ -204,13 +204,5 @@ def work_then_idle():
 def test_the_thread_does_not_wake_while_the_gpu_is_idle(jobs, share):
     job = jobs.start(work_then_idle, prefix=share("--compute", 30))
     job.receive()
-    tasks = Path(f"/proc/{job.pid}/task").iterdir()
-    (thread,) = (task for task in tasks if (task / "comm").read_text() == "aliquot\n")
-
-    def switches():
-        return [line for line in (thread / "status").read_text().splitlines() if "ctxt_switches" in line]
-
-    time.sleep(0.3)
-    before = switches()
-    time.sleep(0.5)
-    assert before and switches() == before
+    until(lambda: "aliquot\n" in [each.read_text() for each in Path(f"/proc/{job.pid}").glob("task/*/comm")])
+    wait_until_asleep(job.pid, seconds=0.5)

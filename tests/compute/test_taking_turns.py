@@ -9,10 +9,8 @@ import time
 
 import pytest
 from compute.loads import near, rank, saturate, settled
-from support import GIB, Cuda, barrier, code_of, release
-from support import cuda_types as cu
-from support.simulator import CONTEXT_BYTES, knobs
-from support.worker import Worker
+from support import Cuda, barrier, release
+from support.simulator import knobs
 
 pytestmark = pytest.mark.measures_time
 
@@ -191,17 +189,6 @@ def test_a_share_recovers_from_garbage_over_its_own_state(busy, sim, state_dir):
         file.write(b"\x55" * (1 << 16))
     time.sleep(0.1)
     assert sim.busy_percent(job.pid) == [near(40)]
-
-
-def test_a_lowered_quota_frees_nothing_and_refuses_new_allocations(jobs, share, sim, change):
-    worker = Worker(jobs, share("--name", "job", "--memory", "4GiB"))
-    worker.alloc(2 * GIB)
-    change("set", "job", "--memory", "1GiB")
-    assert [code_of(worker.alloc, size) for size in (256, GIB)] == [cu.OUT_OF_MEMORY] * 2
-    assert (worker.memory_info(), sim.held()) == ([0, GIB], 2 * GIB + CONTEXT_BYTES)
-    worker.launch(worker.function(), 10)
-    change("set", "job", "--memory", "8GiB")
-    assert code_of(worker.alloc, 4 * GIB) == 0
 
 
 def test_the_video_decoder_counts_against_the_ceiling(busy, sim, build_dir, tmp_path):

@@ -1,4 +1,7 @@
-"""The simulator's timeline: slices, collectives, and processes that stop or die."""
+"""The simulator's timeline: slices, collectives, and processes that stop or die.
+
+Queued work runs by the clock alone, so these figures do not depend on how busy the machine is.
+"""
 
 import ctypes
 import random
@@ -8,8 +11,7 @@ import time
 import pytest
 from support import GIB, MIB, Cuda, barrier, release, send
 from support import cuda_types as cu
-
-pytestmark = pytest.mark.measures_time
+from support.waiting import until
 
 
 def run_kernels(name, count, *values):
@@ -96,7 +98,7 @@ def test_a_process_stopped_anywhere_blocks_nobody(simulated, sim):
         victim.signal(signal.SIGSTOP)
         victim.wait_until_stopped()
         witness.send(True)
-        witness.receive(timeout=10)
+        witness.receive()
         victim.signal(signal.SIGCONT)
     assert sim.busy(witness.pid) == pytest.approx(100 * 10e-6)
 
@@ -116,9 +118,7 @@ def test_a_waiting_stream_goes_on_when_the_host_writes(simulated, sim):
     assert job.receive() == cu.NOT_READY
     assert sim.busy(job.pid) == 0
     job.send()
-    deadline = time.monotonic() + 10
-    while sim.busy(job.pid) < 0.001 and time.monotonic() < deadline:
-        time.sleep(0.01)
+    until(lambda: sim.busy(job.pid) >= 0.001)
     assert sim.busy(job.pid) == 0.001
 
 
@@ -150,5 +150,6 @@ def cpu_while_waiting():
     return time.process_time() - before
 
 
+@pytest.mark.measures_time
 def test_a_synchronise_sleeps(simulated):
     assert simulated.run(cpu_while_waiting) < 0.1

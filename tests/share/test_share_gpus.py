@@ -1,12 +1,11 @@
 """Quotas belong to cards, however a process numbers them, and nested shares all hold."""
 
-import time
-
 import pytest
 from support import GIB, code_of
 from support import cuda_types as cu
 from support.simulator import CONTEXT_BYTES, UUIDS
-from support.worker import Worker, eventually
+from support.waiting import eventually
+from support.worker import Worker
 
 QUOTAS = [GIB, 3 * GIB]
 UNEQUAL = ["--memory", "0=1GiB", "--memory", "1=3GiB"]
@@ -92,21 +91,6 @@ def test_a_nested_run_cannot_loosen_the_quota(jobs, share, flags):
     assert worker.room() == GIB - CONTEXT_BYTES
     if "8GiB" in flags:
         assert "'outer', whose tighter limits still hold" in worker.job.stderr
-
-
-def queue_work(cuda):
-    busy = cuda.function()
-    for _ in range(200):
-        cuda.launch(busy, 1000)
-    cuda.cuCtxSynchronize()
-
-
-@pytest.mark.parametrize(("outer", "inner"), [(20, 90), (90, 20), (20, "none")])
-def test_the_lower_of_two_nested_ceilings_holds(jobs, share, outer, inner):
-    worker = Worker(jobs, share("--compute", outer) + share("--compute", inner))
-    start = time.monotonic()
-    worker.run(queue_work)
-    assert time.monotonic() - start > 0.6  # 0.2 s of work at 20% takes 1 s, less the stored allowance.
 
 
 def test_joining_the_enclosing_share_again_does_not_charge_twice(jobs, share):

@@ -9,7 +9,8 @@ from support import GIB, MIB, code_of
 from support import nvml as nv
 from support.library import as_dict
 from support.simulator import CARD_BYTES, CONTEXT_BYTES, RESERVED_BYTES, knobs
-from support.worker import Worker, eventually
+from support.waiting import eventually
+from support.worker import Worker
 
 QUOTA = 4 * GIB
 
@@ -220,7 +221,6 @@ def test_utilisation_follows_the_ceiling_and_ends_with_the_work(jobs, share):
     assert monitor.nvml.utilization() == 0
 
 
-@pytest.mark.measures_time
 def test_the_utilisation_of_eight_busy_processes_stays_within_100(jobs, share):
     workers = [Worker(jobs, share("--name", "team")) for _ in range(8)]
     for worker in workers:
