@@ -11,6 +11,7 @@ import subprocess
 import pytest
 from support.command import output, refusal
 
+KINDS = ["bash", "bash-completion", "zsh", "fish"]
 SCRIPTS = {
     "bash": "bash-completion/completions/aliquot",
     "zsh": "zsh/site-functions/_aliquot",
@@ -100,7 +101,7 @@ def completer(kind, script, aliquot, home):
         yield lambda line: {word.rstrip("=/").split("=")[-1] for word in offers(line)}
 
 
-@pytest.fixture(scope="module", params=["bash", "bash-completion", "zsh", "fish"])
+@pytest.fixture(scope="module", params=KINDS)
 def complete(request, build_dir, aliquot, home):
     script = build_dir / "share" / SCRIPTS[request.param.split("-")[0]]
     with completer(request.param, script, aliquot, home) as function:
@@ -155,9 +156,9 @@ def test_a_line_is_completed(complete, line, offered):
     assert complete(line) == set(offered.split())
 
 
-def test_the_job_is_completed_by_its_own_rules(complete, request):
-    if request.node.callspec.params["complete"] == "bash":
-        pytest.skip("bash needs bash-completion for that")
+# Plain bash has no way to ask another command's rules.
+@pytest.mark.parametrize("complete", KINDS[1:], indirect=True)
+def test_the_job_is_completed_by_its_own_rules(complete):
     assert complete("aliquot run --compute 30 -- aliquot set --priority l") == {"low"}
 
 

@@ -1,45 +1,37 @@
 """`run --concurrent`: starting and stopping MPS, and what is refused."""
 
+import contextlib
 import json
 import os
+import select
 import shutil
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
 from support import GIB, Cuda, barrier, code_of
 from support import cuda_types as cu
-from support.command import output, refusal
+from support.command import output, refusal, run
+from support.processes import find_processes, is_alive, wait_for_rounds
 from support.simulator import UUIDS
-from support.worker import Worker, eventually
+from support.waiting import PATIENCE, eventually, until
+from support.worker import Worker
 
 PIPES = "CUDA_MPS_PIPE_DIRECTORY"
 
 
 def daemons(state_dir):
-    """The PID of each control daemon."""
-    return [
-        int(path.read_text() or 0) for path in state_dir.glob("user-*/.mps-*/nvidia-cuda-mps-control.pid")
-    ]
-
-
-def is_alive(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except OSError:
-        return False
+    """The PID of each control daemon, which tells it a moment after it has started."""
+    found = []
+    for path in state_dir.glob("user-*/.mps-*/nvidia-cuda-mps-control.pid"):
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            found.append(int(path.read_text()))
+    return found
 
 
 def keepers(state_dir):
-    def is_keeper(path):
-        try:
-            return f"mps-keeper\0{state_dir}/" in path.read_text(errors="replace")
-        except OSError:
-            return False
-
-    return [int(path.parent.name) for path in Path("/proc").glob("[0-9]*/cmdline") if is_keeper(path)]
+    return find_processes("cmdline", lambda text: f"mps-keeper\0{state_dir}/" in text)
 
 
 def nothing_is_left(state_dir):
@@ -57,7 +49,7 @@ def test_mps_starts_with_the_first_share_and_stops_after_the_last(jobs, share, s
     started = [jobs.start(hold_a_gib, prefix=share("--concurrent", "--memory", "2GiB")) for _ in range(3)]
     [folder] = {job.receive() for job in started}
     assert Path(folder).stat().st_mode & 0o777 == 0o700
-    [daemon] = daemons(state_dir)
+    [daemon] = until(lambda: daemons(state_dir))
     for job in started:
         assert is_alive(daemon)
         job.send()
@@ -103,8 +95,7 @@ def test_a_job_that_dies_leaves_mps_to_the_others_and_then_nothing(jobs, share, 
 @pytest.mark.parametrize("victims", [keepers, daemons])
 def test_the_next_job_replaces_a_keeper_or_a_daemon_that_was_killed(me, state_dir, victims):
     first = me.holds("--concurrent")
-    assert eventually(lambda: any(victims(state_dir)))
-    [victim] = victims(state_dir)
+    [victim] = until(lambda: victims(state_dir))
     os.kill(victim, signal.SIGKILL)
     assert eventually(lambda: not is_alive(victim))
     second = me.holds("--concurrent")
@@ -131,23 +122,22 @@ def test_each_gpu_has_one_mps_and_only_if_a_job_uses_it(me, share):
 
 def test_mps_is_stopped_after_the_job_even_if_its_folder_is_removed(me, state_dir):
     job = me.holds("--concurrent")
-    assert eventually(lambda: any(daemons(state_dir)) and list(state_dir.glob("*/.mps-*/keeper")))
-    [daemon] = daemons(state_dir)
-    time.sleep(0.3)
+    [daemon], [keeper] = until(lambda: daemons(state_dir)), until(lambda: keepers(state_dir))
+    until(lambda: "/keeper\n" in run("ls", "-l", f"/proc/{keeper}/fd").stdout)
     shutil.rmtree(*state_dir.glob("user-*/.mps-*"))
-    time.sleep(0.6)
+    wait_for_rounds(keeper, 2)
     assert is_alive(daemon)
     job.communicate()
     assert eventually(lambda: not is_alive(daemon)) and nothing_is_left(state_dir)
 
 
 def test_mps_keeps_none_of_the_jobs_descriptors_open(me, share, state_dir):
-    reader, writer = os.pipe2(os.O_NONBLOCK)
+    reader, writer = os.pipe()
     with subprocess.Popen([*share("--concurrent"), "cat"], stdin=subprocess.PIPE, pass_fds=[writer]):
         os.close(writer)
         assert eventually(lambda: daemons(state_dir))
         me.holds("--concurrent")
-    assert os.read(reader, 1) == b""
+    assert select.select([reader], [], [], PATIENCE)[0] and os.read(reader, 1) == b""
     os.close(reader)
 
 

@@ -13,7 +13,8 @@ from pathlib import Path
 
 import pytest
 from support import Cuda, barrier, send
-from support.worker import eventually
+from support.processes import is_alive, state_of, wait_for_rounds
+from support.waiting import PATIENCE, eventually
 
 KERNEL_SECONDS = 0.5
 
@@ -36,7 +37,7 @@ def test_a_signal_waits_for_submitted_work_and_not_for_more(jobs, share, number)
     job = jobs.start(keep_launching, KERNEL_SECONDS, prefix=share("--concurrent"))
     done_at = job.receive()
     job.process.send_signal(number)
-    assert job.wait(8) == -number
+    assert job.wait() == -number
     assert time.monotonic() >= done_at and job.stderr == ""
 
 
@@ -46,7 +47,7 @@ def test_a_signal_for_the_whole_process_group_waits_too(jobs, share):
     )
     done_at = job.receive()
     os.killpg(job.process.pid, signal.SIGTERM)
-    assert eventually(lambda: state_of(job.pid) in (None, "Z"))
+    assert eventually(lambda: not is_alive(job.pid))
     assert time.monotonic() >= done_at
 
 
@@ -55,12 +56,12 @@ def test_a_signal_for_the_whole_process_group_waits_too(jobs, share):
     [(signal.SIGTERM, False), (signal.SIGUSR1, False), (signal.SIGTERM, True), (signal.SIGKILL, True)],
 )
 def test_a_signal_reaches_the_jobs_children_only_if_it_is_for_the_group(share, number, is_for_group):
-    words = [*share("--concurrent"), "sh", "-c", "sleep 30 >&- & echo $!; wait"]
+    words = [*share("--concurrent"), "sh", "-c", "sleep 600 >&- & echo $!; wait"]
     with subprocess.Popen(words, stdout=subprocess.PIPE, start_new_session=True) as job:
         child = int(job.stdout.readline())
         (os.killpg if is_for_group else os.kill)(job.pid, number)
     assert job.returncode == -number
-    assert eventually(lambda: state_of(child) in (None, "Z"), 10 if is_for_group else 0.2) == is_for_group
+    assert eventually(lambda: not is_alive(child), PATIENCE if is_for_group else 0.2) == is_for_group
     if not is_for_group:
         os.kill(child, signal.SIGKILL)
 
@@ -69,10 +70,10 @@ def test_a_repeated_signal_does_not_wait(jobs, share):
     job = jobs.start(keep_launching, 60, prefix=share("--concurrent"))
     job.receive()
     job.process.terminate()
-    time.sleep(0.5)
+    wait_for_rounds(job.process.pid, 100)  # Of 2 ms. A signal within 100 ms would be taken for an echo.
     assert job.process.poll() is None
     job.process.terminate()
-    assert job.wait(5) == -signal.SIGTERM
+    assert (job.wait(), job.stderr) == (-signal.SIGTERM, "")  # It would warn if its patience ran out.
 
 
 def carry_on_after_a_signal():
@@ -89,7 +90,7 @@ def test_a_job_that_handles_the_signal_can_launch_again(jobs, share):
     job.process.terminate()
     assert job.receive() == "signalled"
     job.send()
-    job.result(10)
+    job.result()
 
 
 class Shell:
@@ -107,7 +108,7 @@ class Shell:
     def expect(self, text):
         """Returns the rest of the line."""
         while "\n" not in self.unread.partition(text)[2]:
-            assert select.select([self.terminal], [], [], 20)[0], f"no {text!r} in {self.unread!r}"
+            assert select.select([self.terminal], [], [], PATIENCE)[0], f"no {text!r} in {self.unread!r}"
             self.unread += os.read(self.terminal, 4096).decode(errors="replace")
         rest, _, self.unread = self.unread.partition(text)[2].partition("\n")
         return rest.strip()
@@ -125,11 +126,6 @@ class Shell:
 def shell():
     with contextlib.closing(Shell()) as made:
         yield made
-
-
-def state_of(pid):
-    with contextlib.suppress(OSError):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
 
 
 def test_ctrl_c_waits_for_submitted_work(shell, share, tmp_path):

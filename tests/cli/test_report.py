@@ -6,13 +6,13 @@ import re
 import signal
 import subprocess
 import time
-from pathlib import Path
 
 import pytest
 from support import GIB, Cuda, code_of
 from support.command import output, run
 from support.metrics import create, work
-from support.worker import eventually
+from support.processes import state_of
+from support.waiting import PATIENCE, eventually
 
 
 def use(gib=1, milliseconds=0, devices=(0,)):
@@ -45,12 +45,17 @@ def report(jobs, share):
     return report_of
 
 
+def find(pattern, text):
+    assert (found := re.search(pattern, text)), text
+    return found[1]
+
+
 def advice(text):
-    return re.search("would have fitted in: (.*)", text)[1].split()
+    return find("would have fitted in: (.*)", text).split()
 
 
 def seconds(label, text):
-    return float(re.search(rf"{label} +([\d.]+)s", text)[1])
+    return float(find(rf"{label} +([\d.]+)s", text))
 
 
 def test_the_job_fits_in_the_quotas_that_are_named_for_each_gpu(report, jobs, share):
@@ -64,7 +69,7 @@ def test_the_job_fits_in_the_quotas_that_are_named_for_each_gpu(report, jobs, sh
 def test_the_ceiling_that_is_named_does_not_slow_the_job(report):
     text = report([], work_a_fifth_of_the_time)
     assert seconds("GPU time", text) == pytest.approx(0.12, abs=0.03)
-    assert 20 <= int(advice(text)[3]) <= 40
+    assert 20 <= int(find(r"fitted in: .*--compute (\d+)", text)) <= 40
     assert seconds("throttled", report(advice(text), work_a_fifth_of_the_time)) < 0.03
 
 
@@ -94,16 +99,14 @@ def test_a_refusal_by_an_inner_quota_is_not_blamed_on_the_outer_share(jobs, shar
 
 
 def test_the_job_stops_and_continues_with_it(share):
-    def states():
-        return {Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] for pid in pids}
 
     words = [*share("--report"), "sh", "-c", "echo $$; exec cat"]
     with subprocess.Popen(words, stdin=-1, stdout=-1, stderr=-1, preexec_fn=os.setpgrp) as job:
         pids = [job.pid, int(job.stdout.readline())]
         job.send_signal(signal.SIGTSTP)
-        stopped = eventually(lambda: states() == {"T"})
+        stopped = eventually(lambda: set(map(state_of, pids)) == {"T"})
         job.send_signal(signal.SIGCONT)
-        job.communicate(timeout=10)
+        job.communicate(timeout=PATIENCE)
     assert (stopped, job.returncode) == (True, 0)
 
 
@@ -153,7 +156,7 @@ def test_a_signal_reaches_the_job(share, number):
     with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as job:
         job.stdout.readline()
         job.send_signal(number)
-        stderr = job.communicate(timeout=10)[1]
+        stderr = job.communicate(timeout=PATIENCE)[1]
     assert (job.returncode, "ran for" in stderr) == (-number, number != signal.SIGKILL)
 
 

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from support import Cuda, code_of
 from support import cuda_types as cu
 from support.cuda import ONE_THREAD, kernel_arguments
+from support.waiting import until
 
 LONG_US = 300_000
 
@@ -18,6 +19,21 @@ def start():
     cuda.launch(busy, 1)
     cuda.cuCtxSynchronize()
     return cuda, busy
+
+
+def during_a_kernel(cuda, busy, microseconds, action, **options):
+    """What `action()` gives while a kernel runs. A try in which the host takes too long is made again."""
+    results = []
+
+    def is_in_time():
+        cuda.cuCtxSynchronize()
+        began = time.monotonic()
+        cuda.launch(busy, microseconds, **options)
+        results.append(action())
+        return time.monotonic() - began < microseconds / 1e6
+
+    until(is_in_time)
+    return results[-1]
 
 
 def launch_routes():
@@ -47,14 +63,17 @@ def launch_routes():
         "built": lambda: cuda.cuGraphLaunch(built, stream),
         "legacy": legacy,
     }
-    times = {}
-    for name, launch in routes.items():
-        # The long kernel keeps the host's own delays out of the measurement.
-        cuda.launch(busy, 40_000, stream=stream)
-        before = cuda.record(stream, timed=True)
-        launch()
-        times[name] = cuda.elapsed_ms(before, cuda.record(stream, timed=True))
-    return times
+
+    def milliseconds_of(launch):
+        def between_events():
+            before = cuda.record(stream, timed=True)
+            launch()
+            return before, cuda.record(stream, timed=True)
+
+        # The kernel keeps the host's own delays out of the measurement.
+        return cuda.elapsed_ms(*during_a_kernel(cuda, busy, 40_000, between_events, stream=stream))
+
+    return {name: milliseconds_of(launch) for name, launch in routes.items()}
 
 
 def test_every_launch_route_runs_the_kernel_for_its_time(driver):
@@ -66,18 +85,27 @@ def default_streams():
     cuda, busy = start()
     blocking, independent, waiting = cuda.stream(blocking=True), cuda.stream(), cuda.stream()
     assert cuda.raw("cuEventQuery", cuda.record(independent)) == 0
-    cuda.launch(busy, LONG_US)
-    cuda.cuStreamWaitEvent(waiting, cuda.record(0), 0)
-    behind = [cuda.record(stream, timed=True) for stream in (blocking, cu.STREAM_PER_THREAD, waiting)]
-    cuda.launch(busy, 10, stream=independent)
-    cuda.cuStreamSynchronize(independent)
-    assert [cuda.raw("cuEventQuery", event) for event in behind] == [cu.NOT_READY] * 3
-    cuda.cuCtxSynchronize()
-    assert [cuda.raw("cuEventQuery", event) for event in behind] == [0] * 3
 
-    cuda.launch(busy, LONG_US, entry="cuLaunchKernel_ptsz")
-    assert cuda.raw("cuStreamQuery", cu.STREAM_PER_THREAD) == cu.NOT_READY
-    assert cuda.raw("cuStreamQuery", blocking) == 0
+    behind = []
+
+    def query_events():
+        return [cuda.raw("cuEventQuery", event) for event in behind]
+
+    def overtake():
+        cuda.cuStreamWaitEvent(waiting, cuda.record(0), 0)
+        behind[:] = [cuda.record(stream, timed=True) for stream in (blocking, cu.STREAM_PER_THREAD, waiting)]
+        cuda.launch(busy, 10, stream=independent)
+        cuda.cuStreamSynchronize(independent)
+        return query_events()
+
+    def query_streams():
+        return [cuda.raw("cuStreamQuery", stream) for stream in (cu.STREAM_PER_THREAD, blocking)]
+
+    assert during_a_kernel(cuda, busy, LONG_US, overtake) == [cu.NOT_READY] * 3
+    cuda.cuCtxSynchronize()
+    assert query_events() == [0] * 3
+    codes = during_a_kernel(cuda, busy, LONG_US, query_streams, entry="cuLaunchKernel_ptsz")
+    assert codes == [cu.NOT_READY, 0]
 
 
 def test_the_legacy_stream_orders_blocking_streams_only(driver):
@@ -87,12 +115,18 @@ def test_the_legacy_stream_orders_blocking_streams_only(driver):
 def queue_depth():
     cuda, busy = start()
     stream = cuda.stream()
-    cuda.launch(busy, 1_000_000, stream=stream)
-    for queued in range(1, 5000):
-        began = time.monotonic()
-        cuda.launch(busy, 1, stream=stream)
-        if time.monotonic() - began > 0.4:
-            return queued
+
+    def launches_during_the_first():
+        cuda.cuCtxSynchronize()
+        end, count = time.monotonic() + LONG_US / 1e6, 0
+        cuda.launch(busy, LONG_US, stream=stream)
+        while time.monotonic() < end:
+            cuda.launch(busy, 1, stream=stream)
+            count += 1
+        return count
+
+    # A slow host can only lower the count.
+    return until(lambda: (count := launches_during_the_first()) > 900 and count)
 
 
 def test_a_stream_queues_about_a_thousand_launches(driver):
@@ -109,15 +143,14 @@ def host_involvement():
     cuda.launch(busy, 50_000, stream=stream)
     cuda.cuStreamWriteValue32_v2(stream, ctypes.addressof(word), 7, 0)
     cuda.cuLaunchHostFunc(stream, function, None)
-    while not calls and time.monotonic() < began + 10:
-        time.sleep(0.005)
+    until(lambda: calls)
     cuda.cuStreamSynchronize(stream)
     return [[when - began, seen] for when, seen in calls]
 
 
 def test_a_host_function_runs_after_earlier_work_without_any_further_call(driver):
     [[delay, seen]] = driver.run(host_involvement)
-    assert 0.049 < delay < 10
+    assert delay > 0.049
     assert seen == 7
 
 

@@ -8,6 +8,7 @@ import time
 import pytest
 from support import GIB, MIB, Cuda, JobFailed, Nvml, barrier, code_of, nvml
 from support.simulator import CONTEXT_BYTES, knobs
+from support.waiting import until
 
 
 def allocate(times):
@@ -60,8 +61,9 @@ def test_a_call_can_be_delayed(simulated):
 
 def test_a_call_can_be_blocked_until_the_test_says(simulated, sim):
     job = simulated.start(allocate, 1, **knobs(block="cuMemAlloc_v2"))
+    until(lambda: sim.calls("cuMemAlloc_v2"))
     with pytest.raises(JobFailed, match="sent no result"):
-        job.result(timeout=1)
+        job.result(timeout=0.2)
     sim.unblock()
     assert job.result() == [0]
 
@@ -92,16 +94,17 @@ def test_nvml_can_report_pids_of_another_namespace(simulated, mode, figure):
     assert simulated.run(own_figure, **knobs(pids=mode)) == figure
 
 
-def figures_over_time():
-    cuda, library = Cuda.start(), Nvml.start()
-    cuda.alloc(GIB)
-    early = library.own_memory()
-    time.sleep(1.1)
-    return early, library.own_memory()
+def time_until_memory_shows():
+    library, began = Nvml.start(), time.monotonic()
+    Cuda.start().alloc(GIB)
+    until(library.own_memory)
+    shown = time.monotonic()
+    until(lambda: library.own_memory() == CONTEXT_BYTES + GIB)
+    return shown - began
 
 
 def test_nvml_can_report_late(simulated):
-    assert simulated.run(figures_over_time, **knobs(nvml_lag_ms=1000)) == [0, CONTEXT_BYTES + GIB]
+    assert simulated.run(time_until_memory_shows, **knobs(nvml_lag_ms=500)) >= 0.5
 
 
 def describe():

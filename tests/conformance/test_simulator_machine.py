@@ -168,7 +168,7 @@ def nvml_views():
     library.nvmlInit()
     library.nvmlShutdown()
     cuda = Cuda.start()
-    cuda.launch(cuda.function(), 10_000_000)
+    cuda.launch(cuda.function(), 600_000_000)
     expected = [[os.getpid(), CONTEXT_BYTES]]
     assert [library.processes(version=version) for version in (1, 2, 3)] == [expected] * 3
     assert library.process_details() == expected

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from support.builds import SHARED, compile_c
 from support.namespaces import MULTIARCH, new_mount
 
 VERSION = "580.0.0"
@@ -21,11 +22,14 @@ def make_driver(folder, simulator, version):
     for stem in STEMS[:2]:
         shutil.copy(simulator / f"{stem}.1", folder / f"{stem}.{version}")
     source = f"int version(void) {{ return {version.split('.')[0]}; }}"
-    flags = ["-shared", "-fPIC", f"-Wl,-soname,{COMPILER}.1", "-o", folder / f"{COMPILER}.{version}"]
-    subprocess.run(["cc", *flags, "-xc", "-"], input=source, text=True, check=True)
+    compile_c(folder / f"{COMPILER}.{version}", source, *SHARED, f"-Wl,-soname,{COMPILER}.1")
     for stem in STEMS:
         (folder / f"{stem}.1").symlink_to(f"{stem}.{version}")
     return folder
+
+
+def make_probe(folder):
+    return compile_c(folder / "probe", Path(__file__).with_name("probe.c"), "-ldl", "-pthread")
 
 
 @functools.cache

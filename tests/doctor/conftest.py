@@ -1,6 +1,5 @@
-import shutil
-
 import pytest
+from support.builds import copy_product
 from support.findings import Report
 from support.simulator import knobs
 
@@ -22,9 +21,7 @@ class Installation:
     """A copy of Aliquot, to be damaged."""
 
     def __init__(self, build_dir, folder):
-        for part in ["bin", "lib/aliquot"]:
-            shutil.copytree(build_dir / part, folder / part)
-        self.program, self.libraries = folder / "bin/aliquot", folder / "lib/aliquot"
+        self.program, self.libraries = copy_product(build_dir, folder), folder / "lib/aliquot"
 
     def patch(self, name, old, new):
         content = (self.libraries / name).read_bytes()

@@ -4,12 +4,12 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 
 import pytest
 from support import MIB, Cuda, barrier, send
 from support.command import output
 from support.simulator import CONTEXT_BYTES, knobs
+from support.waiting import until
 
 IN_CONTAINER = {"KUBERNETES_SERVICE_HOST": "set"}
 
@@ -39,6 +39,7 @@ def test_limits_hold_on_every_gpu_and_nothing_is_left(doctor, sim, state_dir):
     assert leftovers(state_dir) == []
 
 
+@pytest.mark.measures_time
 def test_a_library_that_limits_nothing_fails_both_trials(doctor, copy):
     copy.blind("libcuda.so.1")
     report = doctor("--gpus", 0, program=copy.program, ceiling=True)
@@ -83,19 +84,12 @@ def test_a_trial_that_hangs_is_ended(doctor, sim, state_dir):
     assert (sim.held(), leftovers(state_dir)) == (0, [])
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
 def test_no_probe_outlives_a_doctor_that_is_killed(aliquot, sim):
     env = os.environ | knobs(block="cuMemAlloc_v2")
     with subprocess.Popen([aliquot, "doctor", "--simulate"], env=env, stdout=subprocess.DEVNULL) as process:
-        wait_until(lambda: sim.held() > 0)
+        until(lambda: sim.held() > 0)
         process.kill()
-    wait_until(lambda: sim.held() == 0)
+    until(lambda: sim.held() == 0)
 
 
 def keep_busy():

@@ -1,10 +1,12 @@
 import contextlib
+from pathlib import Path
 
 import pytest
 from cluster import Cluster, why_no_cluster
 from cluster_network import why_no_network
 from dra_api import StandInApi
 from dra_plugin import Plugin
+from support.builds import SHARED, compile_c
 from support.slots import slots_node
 
 
@@ -14,6 +16,7 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if "control_plane" in item.fixturenames and config.pluginmanager.hasplugin("xdist"):
             item.add_marker(pytest.mark.xdist_group("cluster"))
+            item.add_marker(pytest.mark.timeout(900))  # The first includes starting Kubernetes.
 
 
 @pytest.fixture(scope="session")
@@ -60,3 +63,10 @@ def node(build_dir):
     """A stand-in kubelet and folders for the plugin in slots mode, which is not yet started."""
     with slots_node(build_dir) as made:
         yield made
+
+
+@pytest.fixture(scope="session")
+def killer(tmp_path_factory):
+    """The library of kill_at.c."""
+    library = tmp_path_factory.mktemp("killer") / "kill_at.so"
+    return compile_c(library, Path(__file__).with_name("kill_at.c"), *SHARED)

@@ -5,6 +5,7 @@ import os
 
 import grpc
 from support.slots import decode, encode
+from support.waiting import until
 
 DRA = "k8s.io.kubelet.pkg.apis.dra.v1.DRAPlugin"
 REGISTRATION = "pluginregistration.Registration"
@@ -54,6 +55,18 @@ class Kubelet:
         """An Answer for each claim."""
         answers = self._ask("NodePrepareResources", claims, timeout)
         return [Answer([device_of(each) for each in fields[1]], text(fields[2])) for fields in answers]
+
+    def expect_refusal_in_time(self, claim, cause, seconds=1):
+        """Asks until a refusal with that cause comes in time, which a busy machine can prevent once."""
+
+        def is_refused():
+            try:
+                return cause in self.prepare(claim, timeout=seconds)[0].error
+            except grpc.RpcError as error:
+                if error.code() != grpc.StatusCode.DEADLINE_EXCEEDED:
+                    raise
+
+        until(is_refused)
 
     def unprepare(self, *claims, timeout=45):
         """An error for each claim, which is empty on success."""

@@ -9,10 +9,11 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from cluster_api import until
 from dra_kubelet import Kubelet
 from support.metrics import Page
+from support.processes import status_of
 from support.simulator import knobs
+from support.waiting import until
 
 DRIVER = "gpu.aliquot.internal"
 
@@ -106,8 +107,7 @@ class Plugin:
         return (self.folder_of(claim) / "policy").read_text()
 
     def peak_resident_bytes(self):
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1])
+        return 1024 * status_of(self.process.pid, "VmHWM")
 
 
 def share_of(claim):

@@ -5,9 +5,9 @@ import socket
 import threading
 
 import pytest
-from cluster_api import until
 from dra_api import MAPPED, Reply, make_certificate
 from support.command import run
+from support.waiting import until
 
 SELDOM = 1000
 
@@ -55,7 +55,7 @@ def test_lists_are_read_page_by_page_and_anew_when_a_page_has_expired(api, lone_
     api.page_size = 2
     api.answer_with("GET", "/resourceslices", None, Reply(410))
     lone_plugin.start(every=SELDOM, register=False)
-    until(lambda: len(api.slices) == 2 and all(name.startswith("here-") for name in api.slices))
+    until(lambda: len(api.slices) == 2 and all(name.startswith("here-") for name in list(api.slices)))
     lists = api.seen("GET", "/resourceslices")
     assert [each.query.get("continue", " ")[-1] for each in lists] == [" ", "b", " ", "b", "x"]
     assert lists[0].query["fieldSelector"] == "spec.nodeName=here,spec.driver=gpu.aliquot.internal"
@@ -92,10 +92,10 @@ def test_the_kubelet_learns_the_cause_before_it_stops_waiting(api, lone_plugin):
         ([Reply(200, b"{broken")], "not an object of Kubernetes"),
         ([Reply(502, b"\xff\x00")], "answered 502"),
     ]:
-        api.answer_with("GET", "/one", *replies * 20)
-        assert cause in lone_plugin.kubelet.prepare(claim, timeout=1.5)[0].error
+        api.answer_with("GET", "/one", *replies * 1000)
+        lone_plugin.kubelet.expect_refusal_in_time(claim, cause)
     api.interfere = lambda request: release.wait() and None
-    assert "Timeout" in lone_plugin.kubelet.prepare(claim, timeout=1.5)[0].error
+    lone_plugin.kubelet.expect_refusal_in_time(claim, "Timeout")
     assert lone_plugin.fetch("/healthz")[0] == 200
     release.set()
 

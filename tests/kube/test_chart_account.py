@@ -2,7 +2,8 @@
 
 import pytest
 from cluster import RELEASE
-from cluster_api import ApiError, until
+from cluster_api import ApiError
+from support.waiting import until
 
 DRIVER = "gpu.aliquot.internal"
 

@@ -3,13 +3,14 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from cluster_api import ApiError, path_of, until
+from cluster_api import ApiError, path_of
 from dra_api import Reply
 from dra_plugin import DRIVER, add_claim, add_pod, placed, request, results_of, share_of
 from support import GIB, MIB
 from support.namespaces import container, image_of_this_machine, require_namespaces
 from support.simulator import CARD_BYTES, CONTEXT_BYTES, RESERVED_BYTES, UUIDS
 from support.slots import process_in
+from support.waiting import until
 from support.worker import Worker
 
 
@@ -162,8 +163,7 @@ def test_a_claim_gets_the_room_of_one_deleted_by_force_as_soon_as_that_has_ended
     del api.claims["old"]
     new = api.add_claim("new", compute="100")
     with process_in(lone_plugin.folder_of(old)):
-        [refused] = lone_plugin.kubelet.prepare(new, timeout=1)
-        assert "claim default/old holds 100%" in refused.error
+        lone_plugin.kubelet.expect_refusal_in_time(new, "claim default/old holds 100%")
     with ThreadPoolExecutor() as pool:
         with process_in(lone_plugin.folder_of(old)):
             preparing = pool.submit(lone_plugin.prepare, new)
@@ -176,9 +176,10 @@ def test_a_share_follows_a_claim_that_is_allocated_anew_until_the_kubelet_unprep
     claim = api.add_claim("one")
     lone_plugin.start(every=0.02).prepare(claim)
     status = claim.pop("status")
-    until(lambda: lone_plugin.shares() == [])
+    until(lambda: lone_plugin.shares() == lone_plugin.cdi_files() == [])
     claim["status"] = status
-    until(lone_plugin.cdi_files)
+    lone_plugin.wait_for_log("made the share")
+    assert lone_plugin.cdi_files()
 
     device = UUIDS[1].lower()
     with process_in(lone_plugin.folder_of(claim)):

@@ -3,13 +3,12 @@
 import itertools
 import shutil
 import signal
-import subprocess
 from pathlib import Path
 
 import grpc
 import pytest
-from cluster_api import until
 from dra_plugin import DRIVER, add_claim, placed, request, share_of
+from support.waiting import until
 
 
 def test_the_kubelet_can_register_the_plugin_again_whatever_it_has_removed(api, lone_plugin):
@@ -41,21 +40,18 @@ def test_slots_mode_takes_back_the_registration_of_a_killed_driver(lone_plugin):
     lone_plugin.start().kill()
     assert len(lone_plugin.kubelet.sockets()) == 1
     lone_plugin.start("--mode=slots", register=False)
-    assert lone_plugin.kubelet.sockets() == []
+    until(lambda: lone_plugin.kubelet.sockets() == [])
 
 
 @pytest.mark.parametrize("next_call", ["prepare", "unprepare"])
 @pytest.mark.parametrize("call", ["prepare", "unprepare"])
-def test_either_call_can_follow_a_kill_at_any_step(api, lone_plugin, tmp_path, call, next_call):
-    library, trigger = tmp_path / "kill_at.so", tmp_path / "trigger"
-    subprocess.run(
-        ["cc", "-shared", "-fPIC", "-o", library, Path(__file__).with_name("kill_at.c")], check=True
-    )
+def test_either_call_can_follow_a_kill_at_any_step(api, lone_plugin, killer, tmp_path, call, next_call):
+    trigger = tmp_path / "trigger"
     plugin, claim, bystander = lone_plugin, api.add_claim("one"), api.add_claim("bystander")
 
     def start(step):
         plugin.kill()
-        plugin.start(every=1000, env={"LD_PRELOAD": library, "KILL_TRIGGER": trigger, "KILL_AT": step})
+        plugin.start(every=1000, env={"LD_PRELOAD": killer, "KILL_TRIGGER": trigger, "KILL_AT": step})
 
     def outcome():
         return plugin.files(), plugin.policy(claim), [file.read_text() for file in plugin.cdi_files()]
@@ -92,16 +88,18 @@ def test_shares_outlast_the_api_server_and_no_slice_outlasts_the_feature_gate(cl
     try:
         cluster.stop_api_server()
         plugin.kill()
-        again, refused = plugin.start().kubelet.prepare(early, late, timeout=2)
-        assert again.devices == [{**device, "requests": [], "share_id": ""}]
-        assert "cannot reach the API server" in refused.error
+        assert plugin.start().prepare(early) == [{**device, "requests": [], "share_id": ""}]
+        plugin.kubelet.expect_refusal_in_time(late, "cannot reach the API server")
         assert (plugin.fetch("/healthz")[0], plugin.fetch("/readyz")[0]) == (200, 500)
 
         cluster.start_api_server(consumable_capacity=False)
         plugin.wait_until_unready("turn on the feature gate DRAConsumableCapacity")
-        assert "--mode slots" in plugin.log and "published" not in plugin.log
-        assert cluster.list("ResourceSlice") == []
-        [event] = [each for each in cluster.list("Event") if each["involvedObject"]["kind"] == "Node"]
+        plugin.wait_for_log("--mode slots")
+        until(lambda: cluster.list("ResourceSlice") == [])
+        [event] = until(
+            lambda: [it for it in cluster.list("Event") if it["involvedObject"]["kind"] == "Node"]
+        )
+        assert "published" not in plugin.log
         assert (event["type"], event["reason"]) == ("Warning", "GPUSharingUnavailable")
     finally:
         cluster.restart_api_server()

@@ -2,11 +2,11 @@
 
 import copy
 
-from cluster_api import until
 from dra_api import Reply
 from dra_plugin import DRIVER
 from support import MIB, Simulator
 from support.simulator import CARD_BYTES, RESERVED_BYTES, UUIDS
+from support.waiting import PATIENCE, until
 
 
 def slices_of(cluster):
@@ -48,7 +48,7 @@ def test_each_gpu_is_a_slice_of_its_node_that_is_mended_and_otherwise_left_alone
         assert amounts == {"memory": (memory, memory), "compute": ("100", "0")}
 
     plugin.process.terminate()
-    assert plugin.process.wait(5) == 0 and plugin.kubelet.sockets() == []
+    assert plugin.process.wait(PATIENCE) == 0 and plugin.kubelet.sockets() == []
     plugin.start().wait_until_ready()
     assert slices_of(cluster) == first and "slice" not in plugin.log
 

@@ -4,12 +4,12 @@ import os
 import shutil
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
 from support.command import output, refusal
 from support.simulator import UUIDS
-from support.slots import BYSTANDERS, Refused, process_in, until
+from support.slots import BYSTANDERS, Refused, process_in
+from support.waiting import PATIENCE, until
 
 USABLE_MIB = 80 * 1024 - 615
 
@@ -256,16 +256,13 @@ def test_ending_leaves_the_shares_and_the_successors_socket(node):
     node.start()
     old.terminate()
     old.send_signal(signal.SIGCONT)
-    assert old.wait(10) == 0
+    assert old.wait(PATIENCE) == 0
     assert node.cdi_text(device)
     assert len(list(node.kubelet.folder.glob("device-plugins/aliquot-*"))) == 1
 
 
-def test_a_kill_between_any_two_steps_is_mended(node, tmp_path):
-    killer, armed = tmp_path / "killer.so", tmp_path / "armed"
-    source = Path(__file__).with_name("kill_at.c")
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", killer, source], check=True)
-    kubelet = node.kubelet
+def test_a_kill_between_any_two_steps_is_mended(node, killer, tmp_path):
+    kubelet, armed = node.kubelet, tmp_path / "armed"
 
     # Each plugin mends what the last has left, then is killed while it replaces one share by another.
     for step in range(1, 100):
@@ -281,7 +278,7 @@ def test_a_kill_between_any_two_steps_is_mended(node, tmp_path):
             kubelet.pre_start(kubelet.slots[:1])
             break
         except Refused:
-            assert node.plugins[-1].wait(10) == -signal.SIGKILL
+            assert node.plugins[-1].wait(PATIENCE) == -signal.SIGKILL
         finally:
             armed.unlink()
     assert 15 < step < 99
@@ -309,5 +306,5 @@ def test_after_a_change_of_mode_a_claims_share_gives_up_its_slots_when_it_has_en
         node.start()
         node.kubelet.pods = BYSTANDERS
         until(lambda: "still has processes" in node.plugins[-1].log.read_text())
-        assert node.kubelet.healthy == node.kubelet.slots[4:]
+        until(lambda: node.kubelet.healthy == node.kubelet.slots[4:])
     until(lambda: node.kubelet.healthy == node.kubelet.slots and node.remains() == [])

@@ -5,15 +5,16 @@ import itertools
 import json
 import os
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
-from container.images import COMPILER, VERSION, make_driver, make_image, update_cache
+from container.images import COMPILER, VERSION, make_driver, make_image, make_probe, update_cache
 from gpu.worker import Worker
+from support.builds import compile_c, copy_product
 from support.command import run
 from support.namespaces import UNSHARE, container, require_namespaces
-from support.slots import BYSTANDERS, Refused, until
+from support.slots import BYSTANDERS, Refused
+from support.waiting import until
 
 OUT_OF_MEMORY = 2
 SLOT_MIB = (80 * 1024 - 615) // 4
@@ -28,12 +29,7 @@ int main(void) { return open("/is-the-drivers-root", O_RDONLY) < 0 || creat("/de
 @pytest.fixture(scope="session")
 def probe(tmp_path_factory):
     require_namespaces()
-    program, source = (
-        tmp_path_factory.mktemp("probe") / "probe",
-        Path(__file__).parents[1] / "container/probe.c",
-    )
-    subprocess.run(["cc", "-o", program, source, "-ldl", "-pthread"], check=True)
-    return program
+    return make_probe(tmp_path_factory.mktemp("probe"))
 
 
 @pytest.fixture
@@ -82,8 +78,7 @@ def test_an_upgrade_disturbs_no_container_and_the_old_copy_goes_with_the_last_sh
     assert [running.call("start"), running.call("allocate", 12000)] == [0, 0]
 
     newer = tmp_path / "newer"
-    for part in ["bin", "lib"]:
-        shutil.copytree(build_dir / part, newer / part)
+    copy_product(build_dir, newer)
     with (newer / "lib/aliquot/libcuda.so.1").open("ab") as library:
         library.write(b"another release")
     old = node.plugins[-1]
@@ -152,12 +147,7 @@ def test_a_driver_with_a_dev_folder_of_its_own_gives_its_nodes_and_makes_the_mis
         (tmp_path / file).parent.mkdir(exist_ok=True)
         (tmp_path / file).touch()
     (tmp_path / "is-the-drivers-root").touch()
-    subprocess.run(
-        ["cc", "-static", "-o", tmp_path / "usr/bin/nvidia-modprobe", "-xc", "-"],
-        input=MODPROBE,
-        text=True,
-        check=True,
-    )
+    compile_c(tmp_path / "usr/bin/nvidia-modprobe", MODPROBE, "-static")
     if Path("/dev/nvidia-uvm").exists():
         (tmp_path / "dev/nvidia-uvm").touch()
     node.start("--driver-root=/run/nvidia/driver", "--driver-mount", tmp_path, simulate=False)

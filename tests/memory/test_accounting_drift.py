@@ -11,7 +11,8 @@ from support import GIB, KIB, MIB, Cuda, code_of, ptx
 from support import cuda_types as cu
 from support.routes import PIECE, allocating_graph, fill, give_back, take
 from support.simulator import CONTEXT_BYTES, knobs
-from support.worker import Worker, eventually
+from support.waiting import eventually
+from support.worker import Worker
 
 QUOTA = 2 * GIB
 ROOM = QUOTA - CONTEXT_BYTES
@@ -209,10 +210,10 @@ def test_a_failing_driver_call_leaks_nothing_in_the_driver_or_the_ledger(worker,
         worker.run(set_faults, f"{function}:999")
         assert worker.run(take, route) in ([1, 0], [0, cu.UNKNOWN]), function
         worker.run(set_faults, "")
-        assert eventually(lambda: 0 <= QUOTA - sim.held() - worker.room() <= margin, seconds=3), function
+        assert eventually(lambda: 0 <= QUOTA - sim.held() - worker.room() <= margin), function
         worker.run(give_back)
         assert sim.held() == CONTEXT_BYTES, function
-        assert eventually(lambda: worker.room() == ROOM, seconds=3), function
+        assert eventually(lambda: worker.room() == ROOM), function
 
 
 @pytest.mark.parametrize(

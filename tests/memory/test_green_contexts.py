@@ -7,7 +7,8 @@ from support import GIB, KIB, Nvml, code_of, ptx
 from support import cuda_types as cu
 from support.routes import green_context
 from support.simulator import knobs
-from support.worker import Worker, eventually
+from support.waiting import eventually
+from support.worker import Worker
 
 QUOTA = 2 * GIB
 
@@ -33,7 +34,7 @@ def is_charged_for_work(cuda, stream):
 
 def test_work_in_a_green_stream_is_charged_on_an_older_driver(on_cuda_12):
     worker, stream = on_cuda_12
-    assert eventually(lambda: worker.run(is_charged_for_work, stream), seconds=20)
+    assert eventually(lambda: worker.run(is_charged_for_work, stream))
 
 
 def reuse_a_handle(cuda, action):

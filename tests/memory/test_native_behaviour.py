@@ -11,7 +11,8 @@ from support import GIB, MIB, Cuda, code_of, ptx
 from support import cuda_types as cu
 from support.routes import PIECE, ROUTES, give_back, take
 from support.simulator import CONTEXT_BYTES
-from support.worker import Worker, eventually
+from support.waiting import eventually
+from support.worker import Worker
 
 QUOTA = 4 * GIB
 ROOM = QUOTA - CONTEXT_BYTES

@@ -7,7 +7,8 @@ from support import GIB, MIB, code_of, ptx
 from support import cuda_types as cu
 from support.routes import PIECE, ROUTES, fill, give_back, green_context, take
 from support.simulator import CONTEXT_BYTES, knobs
-from support.worker import Worker, eventually
+from support.waiting import eventually
+from support.worker import Worker
 
 QUOTA = 2 * GIB
 ROOM = QUOTA - CONTEXT_BYTES

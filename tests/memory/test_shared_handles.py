@@ -7,7 +7,8 @@ import pytest
 from support import GIB, code_of
 from support import cuda_types as cu
 from support.simulator import CONTEXT_BYTES
-from support.worker import Worker, eventually
+from support.waiting import eventually
+from support.worker import Worker
 
 QUOTA = 4 * GIB
 ROOM = QUOTA - 2 * CONTEXT_BYTES
@@ -69,7 +70,7 @@ def test_an_importer_is_charged_for_what_it_inherits_until_it_lets_go(pair):
     owner.cuMemRelease(handle)
     assert eventually(lambda: owner.free_bytes() == importer.free_bytes() == ROOM - GIB)
     importer.cuMemRelease(imported)
-    assert eventually(lambda: owner.room() == ROOM, seconds=2)
+    assert eventually(lambda: owner.room() == ROOM)
 
 
 def test_handing_memory_on_and_releasing_it_does_not_escape_the_quota(pair, sim):

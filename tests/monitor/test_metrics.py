@@ -9,9 +9,10 @@ import time
 import pytest
 from support import GIB, code_of
 from support.command import OWN_ERROR, output, refusal
-from support.metrics import Page, Server, create, work
+from support.metrics import Page, Server, create, work, work_until_counted
 from support.simulator import CARD_BYTES, CONTEXT_BYTES, UUIDS, knobs
-from support.worker import Worker, eventually
+from support.waiting import eventually
+from support.worker import Worker
 
 HEADER_BYTES = 5120  # of a state file, before its first account
 LIMITS = ["share_memory_limit_bytes", "share_compute_limit_ratio", "share_compute_guarantee_ratio"]
@@ -124,9 +125,9 @@ DAMAGE = {
 }
 
 
-def use_and_be_refused(jobs, share, times):
+def use_and_be_refused(aliquot, jobs, share, times):
     worker = Worker(jobs, share("--name", "team"))
-    worker.run(work, 20)
+    work_until_counted(aliquot, worker)
     assert [code_of(worker.alloc, 2 * GIB) for _ in range(times)] == [2] * times
     worker.exit()
 
@@ -134,7 +135,7 @@ def use_and_be_refused(jobs, share, times):
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_the_server_counts_on_when_a_state_is_damaged_and_replaced(aliquot, jobs, share, damage):
     folder = create(aliquot, "team", "--memory", "1GiB", "--compute", "50")
-    use_and_be_refused(jobs, share, 3)
+    use_and_be_refused(aliquot, jobs, share, 3)
     with Server(aliquot) as server:
         before = server.scrape()
         readable, do_damage = DAMAGE[damage]
@@ -146,7 +147,7 @@ def test_the_server_counts_on_when_a_state_is_damaged_and_replaced(aliquot, jobs
         (folder / "state").unlink(missing_ok=True)
         output(*share(), "true")  # Any command of the owner's makes a new state.
         assert server.scrape().counters() == before.counters()
-        use_and_be_refused(jobs, share, 2)
+        use_and_be_refused(aliquot, jobs, share, 2)
         after = server.scrape()
     assert after.values("share_refused_allocations_total") == [5, 0]
     assert after.value("share_gpu_seconds_total", gpu=0) > before.value("share_gpu_seconds_total", gpu=0)
@@ -155,7 +156,7 @@ def test_the_server_counts_on_when_a_state_is_damaged_and_replaced(aliquot, jobs
 @pytest.mark.parametrize(("file", "garbage"), [("state", b"?"), ("policy", b"kept\n"), ("policy", b"?")])
 def test_a_file_that_is_damaged_and_restored_counts_nothing_twice(aliquot, jobs, share, file, garbage):
     path = create(aliquot, "team", "--memory", "1GiB") / file
-    use_and_be_refused(jobs, share, 1)
+    use_and_be_refused(aliquot, jobs, share, 1)
     with Server(aliquot) as server:
         before, content = server.scrape(), path.read_bytes()
         path.write_bytes(garbage)
@@ -167,7 +168,7 @@ def test_a_file_that_is_damaged_and_restored_counts_nothing_twice(aliquot, jobs,
 
 def test_a_new_share_of_an_old_name_starts_from_zero(aliquot, jobs, share):
     create(aliquot, "team", "--memory", "1GiB")
-    use_and_be_refused(jobs, share, 1)
+    use_and_be_refused(aliquot, jobs, share, 1)
     with Server(aliquot) as server:
         assert server.scrape().values("share_refused_allocations_total") == [1, 0]
         output(aliquot, "rm", "team")

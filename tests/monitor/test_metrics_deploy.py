@@ -10,7 +10,8 @@ from urllib.parse import urlencode
 from support import GIB, code_of
 from support.command import output, run
 from support.metrics import REPOSITORY, Page, Server, create, fetch, program, work
-from support.worker import Worker, eventually
+from support.waiting import eventually, until
+from support.worker import Worker
 
 DASHBOARD = REPOSITORY / "deploy/grafana/dashboard.json"
 RULES = REPOSITORY / "deploy/prometheus/alerts.yml"
@@ -51,8 +52,8 @@ def prometheus(folder, target):
     settings.write_text(
         json.dumps({"global": intervals, "rule_files": [str(RULES)], "scrape_configs": [job]})
     )
-    # Older releases do not say which port they were given.
-    with socket.create_server(("127.0.0.1", 0)) as free:
+    # Older releases do not say which port they were given. No other test uses this address.
+    with socket.create_server(("127.0.0.3", 0)) as free:
         address = free.getsockname()
     flags = [
         f"--config.file={settings}",
@@ -67,7 +68,7 @@ def prometheus(folder, target):
 
     with log.open("w") as file, subprocess.Popen([program("prometheus"), *flags], stderr=file) as process:
         try:
-            assert eventually(lambda: "Server is ready" in log.read_text(), 30), log.read_text()
+            assert eventually(lambda: "Server is ready" in log.read_text()), log.read_text()
             yield ask
         finally:
             process.kill()
@@ -88,20 +89,22 @@ def test_prometheus_scrapes_the_server_and_answers_every_query_of_the_dashboard(
         def values(query):
             return [float(each["value"][1]) for each in ask("query", query=query)["result"]]
 
-        assert eventually(lambda: values("up") == [1], 30), ask("targets")
-        worker.run(work, 100)
-        assert eventually(
-            lambda: values('rate(aliquot_share_throttled_seconds_total{cause="ceiling"}[1m]) > 0')
-        )
+        assert eventually(lambda: values("up") == [1]), ask("targets")
+
+        def is_throttled():
+            worker.run(work, 100)
+            return values('rate(aliquot_share_throttled_seconds_total{cause="ceiling"}[1m]) > 0')
+
+        # A scrape that takes longer than the interval fails, and every series is missing until the next.
+        until(is_throttled)
         page = server.scrape()
-        assert values("scrape_samples_scraped") == [len(page.series)]
-        assert values("sum(aliquot_share_memory_used_bytes)") == [
-            page.value("share_memory_used_bytes", gpu=0)
-        ]
+        held = page.value("share_memory_used_bytes", gpu=0)
+        until(lambda: values("scrape_samples_scraped") == [len(page.series)])
+        until(lambda: values("sum(aliquot_share_memory_used_bytes)") == [held])
 
         dashboard = json.loads(DASHBOARD.read_text())
         for target in (target for panel in dashboard["panels"] for target in panel["targets"]):
-            found = ask("query", query=as_grafana_sends(target["expr"]))["result"]
+            found = eventually(lambda it=target: ask("query", query=as_grafana_sends(it["expr"]))["result"])
             assert found, target
             assert set(re.findall(r"{{(\w+)}}", target.get("legendFormat", ""))) <= set(found[0]["metric"])
         for variable in dashboard["templating"]["list"][1:]:

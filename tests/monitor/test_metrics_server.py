@@ -10,7 +10,7 @@ import pytest
 from support import KIB
 from support.command import refusal
 from support.metrics import Page, Server, create, fetch
-from support.worker import eventually
+from support.waiting import PATIENCE, eventually
 
 SCRAPE = b"GET /metrics HTTP/1.1\r\n\r\n"
 
@@ -29,7 +29,7 @@ def connect(server):
         client = stack.enter_context(socket.socket())
         client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4 * KIB)
         client.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 1400)
-        client.settimeout(5)
+        client.settimeout(PATIENCE)
         client.connect(server.address)
         client.sendall(request)
         return client
@@ -94,11 +94,12 @@ def test_a_bad_address_is_refused(aliquot, listen, cause):
 
 
 def test_a_port_is_refused_while_it_is_taken_and_free_as_soon_as_its_server_ends(aliquot):
-    with Server(aliquot) as first:
+    # No other test has this address, so none takes the port in between.
+    with Server(aliquot, "127.0.0.4:0") as first:
         first.scrape()
-        port = str(first.address[1])
-        assert "already in use" in refusal([aliquot, "metrics", "--simulate", "--listen", port], ())
-    with Server(aliquot, port) as second:
+        listen = "{}:{}".format(*first.address)
+        assert "already in use" in refusal([aliquot, "metrics", "--simulate", "--listen", listen], ())
+    with Server(aliquot, listen) as second:
         assert second.address == first.address
 
 
@@ -134,7 +135,7 @@ def test_a_signal_ends_it_cleanly_even_while_a_client_waits_for_a_hung_gpu(serve
         connect(SCRAPE)
         assert eventually(lambda: server.status("Threads") > 1)
         server.process.send_signal(number)
-        assert (server.process.wait(5), server.process.stderr.read()) == (0, "")
+        assert (server.process.wait(PATIENCE), server.process.stderr.read()) == (0, "")
 
 
 def test_a_request_may_come_a_byte_at_a_time_while_others_are_served(server, connect):
@@ -152,6 +153,7 @@ def test_silent_clients_push_out_only_each_other(server, connect, many_shares):
     page = server.scrape()
     assert len(page.values("share_readable")) == 256
     assert len(os.listdir(f"/proc/{server.process.pid}/fd")) < 140
+    silent[0].settimeout(5)  # Sooner than the server gives up on it.
     assert silent[0].recv(1) == b""
     assert read_all(reader).endswith(page.text.encode())
 

@@ -12,10 +12,11 @@ import pytest
 from compute.loads import near, saturate
 from support import GIB, MIB, code_of, release
 from support.command import output, refusal, run
-from support.metrics import create, work
+from support.metrics import create, work_until_counted
 from support.routes import ROUTES, fill
 from support.simulator import CONTEXT_BYTES, UUIDS, knobs
-from support.worker import Worker, eventually
+from support.waiting import eventually
+from support.worker import Worker
 
 HOSTILE = '\x1b[2J\x1b]0;title\x07\n"\\\udcff\u009b'
 
@@ -93,9 +94,9 @@ def test_a_share_shows_its_processes_memory_and_limits(ps, jobs, share, sim):
     assert cells[2:12] == ["2", "2.0G", "3.0G", "4.0G", "0%", "12.5%", "60%", "0s", "1", "idle,high"]
 
 
-def test_a_share_without_limits_is_measured_too(ps, jobs, share, sim):
+def test_a_share_without_limits_is_measured_too(ps, aliquot, jobs, share, sim):
     worker = Worker(jobs, share("--name", "free", "--gpus", 1))
-    worker.run(work, 100)
+    work_until_counted(aliquot, worker)
     (use,) = ps.shares()["free"]["gpus"]
     assert (use["index"], use["memory_used_bytes"]) == (1, sim.held(gpu=1))
     assert [use[key] for key in ("memory_limit_bytes", "compute_limit_percent")] == [None, None]
@@ -198,7 +199,7 @@ def test_names_and_commands_stay_text(ps, share, aliquot):
     folder = create(aliquot, "team")
     shutil.copytree(folder, folder.with_name(HOSTILE))
     with subprocess.Popen(
-        [*share("--name", "job"), "sh", "-c", "echo; cat", HOSTILE], stdin=-1, stdout=-1
+        [*share("--name", "job"), "sh", "-c", "echo; read _", HOSTILE], stdin=-1, stdout=-1
     ) as job:
         job.stdout.readline()
         table, shares = ps.table(), ps.shares()
@@ -206,7 +207,7 @@ def test_names_and_commands_stay_text(ps, share, aliquot):
     assert all(line.isprintable() for line in table.split("\n"))
     assert table.count(r'\x1b[2J\x1b]0;title\x07\x0a"\\xff\xc2\x9b') == 4
     as_text = HOSTILE.replace("\udcff", "\ufffd")
-    assert as_text in shares and shares["job"]["command"] == f"sh -c echo; cat {as_text}"
+    assert as_text in shares and shares["job"]["command"] == f"sh -c echo; read _ {as_text}"
 
 
 @pytest.mark.parametrize("file", ["policy", "state"])

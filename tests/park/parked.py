@@ -1,16 +1,17 @@
 """Jobs that can be parked, and the commands and views that concern them."""
 
-import contextlib
 import json
 import os
 import subprocess
-from pathlib import Path
 
 from support import MIB
 from support.command import output, refusal, run
+from support.processes import find_processes, wait_until_asleep
 from support.simulator import CONTEXT_BYTES
-from support.worker import Worker, eventually
+from support.waiting import eventually
+from support.worker import Worker
 
+PARKABLE = "--park-after 1h"
 DATA = b"still here"
 MODEL_BYTES = 200 * MIB
 HELD = CONTEXT_BYTES + MODEL_BYTES
@@ -30,12 +31,12 @@ def serve_request(cuda):
 
 
 def keepers_of(worker):
-    found = []
-    for path in Path("/proc").glob("[0-9]*/cmdline"):
-        with contextlib.suppress(OSError):
-            if path.read_bytes() == f"aliquot\0park-keeper\0{worker.pid}\0".encode():
-                found.append(int(path.parent.name))
-    return found
+    return find_processes("cmdline", lambda text: text == f"aliquot\0park-keeper\0{worker.pid}\0")
+
+
+def wait_until_idle(worker):
+    """Until it has noted its last call, which it does within a quarter of a second."""
+    wait_until_asleep(worker.pid, seconds=0.3)
 
 
 class Machine:
@@ -67,6 +68,12 @@ class Machine:
     def model(self, *arguments, **options):
         worker = self.worker(*arguments, **options)
         assert worker.run(load)
+        return worker
+
+    def idle_model(self, name="idle", **options):
+        """One that gives way when another share needs its room."""
+        worker = self.model(name, PARKABLE, **options)
+        wait_until_idle(worker)
         return worker
 
     def fill(self, leaving):

@@ -6,14 +6,13 @@ import signal
 import time
 
 import pytest
-from parked import HELD, MODEL_BYTES, serve_request
+from parked import HELD, MODEL_BYTES, PARKABLE, serve_request, wait_until_idle
 from support import GIB, MIB, Nvml, code_of
 from support import cuda_types as cu
 from support.metrics import Page
 from support.simulator import knobs
-from support.worker import eventually
+from support.waiting import eventually
 
-PARKABLE = "--park-after 1h"
 NVML_UNKNOWN = 999
 ROOM_FOR_ONE = HELD + 150 * MIB
 
@@ -24,10 +23,11 @@ def restores(machine):
 
 def test_two_models_answer_in_turn_where_only_one_fits(machine):
     machine.fill(ROOM_FOR_ONE)
-    models = [machine.model(name, PARKABLE) for name in ("first", "second")]
+    models = [machine.idle_model(name) for name in ("first", "second")]
     for model, other in [models, reversed(models)]:
         assert model.run(serve_request)
         assert machine.is_parked(other)
+        wait_until_idle(model)
     assert [model.job.stderr for model in models] == ["", ""]
 
 
@@ -40,10 +40,7 @@ def allocate(cuda, route, size):
 def test_only_as_many_give_way_as_are_needed_and_those_idle_longest_first(machine):
     routes = ["plain", "pool", "virtual", "small"]
     fixed, needy = machine.model("fixed"), machine.worker("needy")
-    idle = []
-    for route in routes:
-        idle.append(machine.model(route, PARKABLE))
-        time.sleep(0.3)  # Activity is noted four times a second.
+    idle = [machine.idle_model(route) for route in routes]
     machine.fill(20 * MIB)
     for count, route in enumerate(routes, 1):
         needy.run(allocate, route, 704 * MIB)
@@ -69,16 +66,13 @@ def test_room_that_shows_only_a_little_after_the_checkpoint_is_waited_for(machin
 
 
 def test_a_call_that_only_takes_a_little_makes_room_too(machine):
-    idle, needy = (
-        machine.model("idle", PARKABLE),
-        machine.worker("needy", env=knobs(fail="cuStreamCreate:2@1")),
-    )
+    idle, needy = machine.idle_model(), machine.worker("needy", env=knobs(fail="cuStreamCreate:2@1"))
     machine.fill(0)
     assert needy.stream() and machine.is_parked(idle)
 
 
 def test_nobody_is_parked_in_vain(machine):
-    machine.model("idle", PARKABLE)
+    machine.idle_model()
     limited, free = machine.worker("limited", "--memory 600MiB"), machine.worker("free")
     machine.fill(20 * MIB)
     assert code_of(limited.alloc, MODEL_BYTES) == code_of(free.alloc, GIB) == cu.OUT_OF_MEMORY
@@ -188,7 +182,7 @@ def test_an_allocation_that_is_under_way_goes_first(machine):
 def test_a_share_gives_way_to_one_that_cannot_write_its_files(machine, state_dir):
     if os.geteuid() != 0:
         pytest.skip("only root can give files away")
-    idle = machine.model("idle", PARKABLE)
+    idle = machine.idle_model()
     for path in (state_dir / "user-0" / "idle").iterdir():
         os.chown(path, 4242, -1)
     # Root without its capabilities is held to the files' modes, as any user is.

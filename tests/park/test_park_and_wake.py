@@ -1,18 +1,20 @@
 """`aliquot park`, `resume` and `--park-after` on the simulated GPUs."""
 
 import ctypes
+import operator
 import os
 import re
 import threading
 import time
-from pathlib import Path
 
 import pytest
 from parked import HELD, MODEL_BYTES, keepers_of, load, serve_request
 from support import GIB, MIB, Nvml, code_of, receive, send
 from support import cuda_types as cu
 from support.metrics import Page
-from support.worker import Worker, eventually
+from support.processes import wait_until_asleep
+from support.waiting import PATIENCE, eventually, until
+from support.worker import Worker
 
 
 def test_a_parked_share_holds_nothing_until_it_is_resumed(machine):
@@ -96,13 +98,15 @@ def hammer(cuda, threads):
     started = [threading.Thread(target=work, args=[index]) for index in range(threads)]
     for thread in started:
         thread.start()
+    until(lambda: all(rounds))
     send()
     receive()
-    alive = [thread.is_alive() for thread in started]
+    before = list(rounds)
+    all_go_on = eventually(lambda: all(map(operator.gt, rounds, before)))
     is_over.set()
     for thread in started:
         thread.join()
-    return all(alive) and all(rounds)
+    return all_go_on
 
 
 def test_a_busy_share_is_parked_only_when_no_call_is_inside_the_driver(machine):
@@ -150,14 +154,16 @@ def wait_for_a_later_call(cuda):
 
 def test_a_call_that_waits_for_a_later_one_does_not_deadlock(machine):
     worker = machine.model()
+    before = machine.sim.calls("cuStreamSynchronize")
     worker.begin(wait_for_a_later_call)
     worker.job.receive()
+    until(lambda: machine.sim.calls("cuStreamSynchronize") > before)
     parking = machine.start("park job")
     assert machine.comes_to("parking")
     assert machine.checkpoints() == 0
     worker.job.send()
     worker.answer()
-    assert parking.wait(30) == 0
+    assert parking.wait(PATIENCE) == 0
     assert machine.checkpoints() == 1 and worker.run(serve_request)
 
 
@@ -282,19 +288,7 @@ def test_no_thread_wakes_while_it_is_idle(machine, is_parked):
     worker = machine.model(flags="--park-after 1h")
     if is_parked:
         machine.does("park job")
-
-    def switches():
-        tasks = [
-            task for pid in [worker.pid, *keepers_of(worker)] for task in Path(f"/proc/{pid}/task").iterdir()
-        ]
-        return [re.findall(r"ctxt_switches.*", (task / "status").read_text()) for task in tasks]
-
-    def is_still():
-        before = switches()
-        time.sleep(0.6)
-        return switches() == before
-
-    assert eventually(is_still, 3)
+    wait_until_asleep(worker.pid, *keepers_of(worker), seconds=0.6)
 
 
 def children_and_a_fork(cuda):

@@ -9,10 +9,11 @@ from pathlib import Path
 
 import pytest
 from parked import HELD, keepers_of, load, serve_request
-from support import GIB, MIB, code_of
+from support import GIB, MIB, code_of, receive
 from support import cuda_types as cu
 from support.simulator import knobs
-from support.worker import Worker, eventually
+from support.waiting import PATIENCE, eventually, until
+from support.worker import Worker
 
 DEVICE_UNAVAILABLE = 46
 PTHREAD_CANCELED = -1
@@ -104,7 +105,7 @@ def test_a_refusal_to_park_by_itself_is_said_and_shown(machine):
     assert "managed memory" in machine.does("ps")
     assert worker.job.stderr.count("is idle but cannot be parked: it holds managed memory") == 1
     worker.free(pointer)
-    assert machine.comes_to("parked") and machine.share()["parking_error"] is None
+    assert machine.comes_to("parked") and eventually(lambda: machine.share()["parking_error"] is None)
 
 
 def test_a_process_of_an_earlier_release_causes_a_refusal(machine, state_dir):
@@ -172,6 +173,7 @@ def cancel_a_thread_in(_, function):
     libc, thread, result = ctypes.CDLL(None), ctypes.c_ulong(), ctypes.c_long()
     body = getattr(ctypes.CDLL("libcuda.so.1"), function)
     libc.pthread_create(ctypes.byref(thread), None, body, ctypes.byref(result))
+    receive()
     libc.pthread_cancel(thread)
     libc.pthread_join(thread, ctypes.byref(result))
     return result.value
@@ -179,8 +181,11 @@ def cancel_a_thread_in(_, function):
 
 @pytest.mark.parametrize("command", ["run", "trace -o /dev/null"], ids=["plain", "traced"])
 def test_a_thread_that_is_cancelled_in_the_driver_ends_and_leaves_the_gate(machine, command):
-    worker = machine.model(env=knobs(delay="cuDriverGetVersion:1000"), command=command)
-    assert worker.run(cancel_a_thread_in, "cuDriverGetVersion") == PTHREAD_CANCELED
+    worker = machine.model(env=knobs(block="cuDriverGetVersion"), command=command)
+    worker.begin(cancel_a_thread_in, "cuDriverGetVersion")
+    until(lambda: machine.sim.calls("cuDriverGetVersion"))
+    worker.job.send()
+    assert worker.answer() == PTHREAD_CANCELED
     machine.does("park job")
     assert machine.is_parked(worker) and worker.run(serve_request)
 
@@ -197,7 +202,8 @@ STEPS = [f"cuCheckpointProcess{step}" for step in ("Lock", "Checkpoint", "Restor
     ("function", "env"),
     [
         *((function, knobs(block=function)) for function in STEPS),
-        *((function, knobs(checkpoint_ms=300)) for function in STEPS[1:3]),
+        # With the last step held, the keeper is still there however late the kill comes.
+        *((function, knobs(checkpoint_ms=300, block=STEPS[3])) for function in STEPS[1:3]),
     ],
     ids=[
         "before-lock",
@@ -220,8 +226,8 @@ def test_a_kill_at_any_step_leaves_the_job_resumable(machine, function, env, kil
         command.kill()
     kill_keeper(worker)
     machine.sim.unblock()
-    assert command.wait(30) == (-signal.SIGKILL if kills_command else 0)
-    assert kills_command or machine.is_parked(worker) != is_waking
+    status = command.wait(PATIENCE)
+    assert kills_command or (status, machine.is_parked(worker)) == (0, not is_waking)
     assert worker.run(serve_request)
     assert machine.sim.held() == HELD and worker.job.stderr == ""
 

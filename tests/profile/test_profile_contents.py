@@ -9,6 +9,7 @@ import time
 import pytest
 from support import GIB, MIB, Cuda, barrier, command, ptx
 from support.chrome_trace import ChromeTrace, end_of, track_of
+from support.processes import wait_for_rounds
 from support.simulator import CONTEXT_BYTES
 
 TEMPLATE = "_ZN2ns5scaleIfEEvPT_i"
@@ -160,17 +161,24 @@ def test_children_are_followed_and_gpus_have_nvidia_smis_numbers(jobs, profile, 
 def hold_then_free():
     cuda = Cuda.start()
     block = cuda.alloc(GIB)
-    time.sleep(0.2)
     barrier()
-    time.sleep(0.2)
     cuda.free(block)
-    time.sleep(0.2)
+    barrier()
 
 
 def test_memory_is_shown_against_a_quota_that_changes(jobs, aliquot, profile, trace_file):
     job = jobs.start(hold_then_free, prefix=profile("--name", "held", "--memory", "2GiB"))
+
+    def wait_for_a_sample():
+        wait_for_rounds(job.process.pid, 10)
+
     job.receive()
+    wait_for_a_sample()
     command.output(aliquot, "set", "--simulate", "held", "--memory", "3GiB")
+    wait_for_a_sample()
+    job.send()
+    job.receive()
+    wait_for_a_sample()
     job.send()
     job.result()
     trace = ChromeTrace(trace_file)

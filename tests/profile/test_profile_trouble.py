@@ -6,14 +6,15 @@ import resource
 import select
 import shutil
 import signal
-import time
 from pathlib import Path
 
 import pytest
 from shim.test_library_loading import ALLOWED_IMPORTS
 from support import MIB, Cuda, barrier, command
+from support.builds import SHARED, compile_c
 from support.chrome_trace import ChromeTrace
 from support.simulator import knobs
+from support.waiting import PATIENCE, until
 
 
 def launch(count):
@@ -45,8 +46,7 @@ def copy_cupti(sim, path):
 @pytest.fixture(scope="module")
 def hider(tmp_path_factory):
     library = tmp_path_factory.mktemp("hider") / "hider.so"
-    command.output("cc", "-shared", "-fPIC", "-o", library, Path(__file__).with_name("hide_cupti.c"), "-ldl")
-    return library
+    return compile_c(library, Path(__file__).with_name("hide_cupti.c"), *SHARED, "-ldl")
 
 
 @pytest.fixture
@@ -170,17 +170,10 @@ def launch_and_wait():
     barrier()
 
 
-def wait_for_records(scratch, name):
-    deadline = time.monotonic() + 30
-    while not any(name in file.read_bytes() for file in scratch.glob("*/records/*")):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
 def test_a_killed_job_keeps_its_records_and_its_status(jobs, profile, trace_file, scratch):
     job = jobs.start(launch_and_wait, prefix=profile())
     job.receive()
-    wait_for_records(scratch, b"Memcpy DtoH")
+    until(lambda: any(b"Memcpy DtoH" in file.read_bytes() for file in scratch.glob("*/records/*")))
     job.signal(signal.SIGKILL)
     assert job.wait() == -signal.SIGKILL
     assert len(ChromeTrace(trace_file).slices("kernel")) == 5
@@ -216,9 +209,9 @@ def test_sigterm_ends_the_writing_of_a_trace_that_nobody_reads(jobs, aliquot, tm
     reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
     prefix = [aliquot, "profile", "--simulate", "-o", pipe, "--"]
     job = jobs.start(launch, 500, prefix=prefix)
-    assert select.select([reader], [], [], 30)[0]
+    assert select.select([reader], [], [], PATIENCE)[0]
     job.process.terminate()
-    assert (job.wait(10), "interrupted" in job.stderr) == (125, True)
+    assert (job.wait(), "interrupted" in job.stderr) == (125, True)
     os.close(reader)
     assert os.listdir(scratch) == []
 

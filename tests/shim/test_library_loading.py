@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from support import GIB, Cuda, Nvml, code_of
 from support import cuda_types as cu
+from support.builds import SHARED, compile_c
 
 PROGRAMS = Path(__file__).with_name("programs")
 LIBRARIES = ["libcuda.so.1", "libnvidia-ml.so.1", "libcuda.so", "libnvidia-ml.so"]
@@ -35,13 +36,6 @@ both_sets = pytest.mark.parametrize("built", ["", "trace"], ids=["plain", "trace
 def output(*command, **environment):
     env = {**os.environ, **{name: str(value) for name, value in environment.items()}}
     return subprocess.run(list(map(str, command)), env=env, capture_output=True, text=True, timeout=60)
-
-
-def compile_c(target, source, *flags, compiler="cc"):
-    if not shutil.which(compiler):
-        pytest.skip(f"{compiler} is not installed")
-    subprocess.run([compiler, "-o", target, PROGRAMS / source, *flags], check=True)
-    return target
 
 
 @pytest.fixture
@@ -121,7 +115,7 @@ def test_a_missing_driver_gives_the_usual_error_and_one_line(jobs, preload, tmp_
 @pytest.mark.parametrize("tag", ["--disable-new-dtags", "--enable-new-dtags"], ids=["RPATH", "RUNPATH"])
 def test_every_way_of_finding_the_allocator_is_limited(share, sim, tmp_path, tag):
     link = [sim.folder() / "libcuda.so.1", f"-Wl,{tag},-rpath,{sim.folder()}", "-pthread", "-ldl"]
-    program = compile_c(tmp_path / "lookups", "lookups.c", *link)
+    program = compile_c(tmp_path / "lookups", PROGRAMS / "lookups.c", *link)
     run = output(*share("--memory", "1GiB"), program, LD_LIBRARY_PATH=sim.folder())
     assert run.returncode == 0
     ways = ["linked", "default", "next", "versioned", "unversioned"]
@@ -143,8 +137,11 @@ def versions(*paths):
 
 
 def test_other_interposers_find_what_they_would_without_aliquot(jobs, share, tmp_path):
-    flags = ["-shared", "-fPIC", "-ldl"]
-    paths = [str(compile_c(tmp_path / f"lib{n}.so", "interposer.c", f"-DNUMBER={n}", *flags)) for n in (1, 2)]
+    flags = [*SHARED, "-ldl"]
+    paths = [
+        str(compile_c(tmp_path / f"lib{n}.so", PROGRAMS / "interposer.c", f"-DNUMBER={n}", *flags))
+        for n in (1, 2)
+    ]
     env = {"LD_PRELOAD": ":".join(paths)}
     assert jobs.run(versions, *paths, env=env, prefix=share("--compute", 30)) == [21, 21, 2]
 
@@ -156,7 +153,7 @@ def look_up_in_handles(path):
 
 
 def test_a_handle_gives_its_own_cudnn_and_curl_names_wherever_aliquot_lies(jobs, share, tmp_path):
-    library = compile_c(tmp_path / "libother.so", "interposer.c", "-DNUMBER=7", "-shared", "-fPIC", "-ldl")
+    library = compile_c(tmp_path / "libother.so", PROGRAMS / "interposer.c", "-DNUMBER=7", *SHARED, "-ldl")
     env = {"ALIQUOT_STATE_DIR": tmp_path / "libcudnn.so.9" / "libcurl+cuda=1"}
     answer = jobs.run(look_up_in_handles, str(library), env=env, prefix=share("--memory", "1GiB"))
     assert answer == [[7, 7], [False, False], cu.OUT_OF_MEMORY]
@@ -172,8 +169,8 @@ def versioned_driver(sim, folder, links=True):
 
 
 def test_a_constructor_can_use_cuda_while_the_loader_holds_its_lock(aliquot, sim, tmp_path):
-    flags = ["-DNUMBER=1", "-DCALLS_CUDA", "-shared", "-fPIC", "-ldl"]
-    library = compile_c(tmp_path / "libearly.so", "interposer.c", *flags)
+    flags = ["-DNUMBER=1", "-DCALLS_CUDA", *SHARED, "-ldl"]
+    library = compile_c(tmp_path / "libearly.so", PROGRAMS / "interposer.c", *flags)
     opener = [sys.executable, "-c", f"import ctypes; ctypes.CDLL('{library}')"]
     driver = versioned_driver(sim, tmp_path / "driver")
     run = output(aliquot, "run", "--memory", "1GiB", "--", *opener, ALIQUOT_DRIVER_DIR=driver)
@@ -243,11 +240,8 @@ def test_signals_stay_the_programs_own(jobs, share):
     ("compiler", "flags", "kind"), [("musl-gcc", [], "musl"), ("cc", ["-static"], "static")]
 )
 def test_musl_and_static_programs_run_with_a_warning(share, tmp_path, compiler, flags, kind):
-    source = tmp_path / "main.c"
-    source.write_text("int main(void) { return 42; }")
-    run = output(
-        *share("--memory", "1GiB"), compile_c(tmp_path / "program", source, *flags, compiler=compiler)
-    )
+    program = compile_c(tmp_path / "program", "int main(void) { return 42; }", *flags, compiler=compiler)
+    run = output(*share("--memory", "1GiB"), program)
     assert run.returncode == 42
     assert "warning" in run.stderr and kind in run.stderr
 
@@ -261,9 +255,9 @@ def test_a_stub_passes_every_argument_and_a_hook_reports_its_failure(build_dir, 
         built = build_dir.with_name("build-aarch64") / built.relative_to(build_dir)
         if not (built / "libcuda.so.1").exists() or not shutil.which(emulator[0]):
             pytest.skip("needs qemu-user and ./dev build aarch64")
-    compile_c(tmp_path / "libcuda.so.1", "arguments.c", "-DDRIVER", "-shared", "-fPIC", compiler=compiler)
+    compile_c(tmp_path / "libcuda.so.1", PROGRAMS / "arguments.c", "-DDRIVER", *SHARED, compiler=compiler)
     link = [built / "libcuda.so.1", f"-Wl,-rpath,{built}"]
-    program = compile_c(tmp_path / "program", "arguments.c", *link, compiler=compiler)
+    program = compile_c(tmp_path / "program", PROGRAMS / "arguments.c", *link, compiler=compiler)
     run = output(*emulator, program, ALIQUOT_DRIVER_DIR=tmp_path, ALIQUOT_SHARE=tmp_path / "gone")
     assert run.stdout.splitlines() == ["7 511.75", "7 511.75", "800"]
     assert "gone/policy" in run.stderr

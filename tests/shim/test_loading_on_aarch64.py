@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 from support import cuda_types as cu
-from support.command import output, run
+from support.builds import compile_c
+from support.command import run
 
 EMULATOR = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]
 
@@ -16,7 +17,8 @@ def test_every_way_of_finding_the_allocator_is_limited_on_aarch64(build_dir, tmp
         pytest.skip("needs qemu-user and ./dev build aarch64")
     driver, program = build / "lib/aliquot/sim", tmp_path / "lookups"
     link = [driver / "libcuda.so.1", f"-Wl,-rpath,{driver}", "-pthread", "-ldl"]
-    output("aarch64-linux-gnu-gcc", "-o", program, Path(__file__).with_name("programs") / "lookups.c", *link)
+    source = Path(__file__).with_name("programs") / "lookups.c"
+    compile_c(program, source, *link, compiler="aarch64-linux-gnu-gcc")
 
     # The emulator does not follow an exec, so the job is a second one, whose loader complains of the preload.
     share = [*EMULATOR, build / "bin/aliquot", "run", "--simulate", "--memory", "1GiB", "--"]

@@ -15,7 +15,8 @@ import pytest
 from support import GIB, Cuda, DriverError, barrier
 from support.command import output, refusal
 from support.simulator import UUIDS
-from support.worker import Worker, eventually
+from support.waiting import PATIENCE, eventually
+from support.worker import Worker
 
 TERMINAL = {"TERM": "xterm", "LC_ALL": "C.UTF-8", "NO_COLOR": ""}
 
@@ -59,7 +60,7 @@ class Bare:
 
     def writes(self, wanted):
         while wanted not in self.written:
-            assert select.select([self.keyboard], [], [], 10)[0], self.written
+            assert select.select([self.keyboard], [], [], PATIENCE)[0], self.written
             self.written += os.read(self.keyboard, 1 << 16)
 
     def hang_up(self):
@@ -215,7 +216,7 @@ def test_the_terminal_is_left_as_it_was(bare, number):
     else:
         os.write(run.keyboard, b"q")
     run.writes(b"\x1b[?7h\x1b[?25h\x1b[?1049l")
-    assert run.process.wait(10) == -number
+    assert run.process.wait(PATIENCE) == -number
     assert termios.tcgetattr(run.line) == run.settings
 
 
@@ -223,7 +224,7 @@ def test_it_ends_when_its_terminal_hangs_up(bare):
     run = bare()
     run.writes(b"Quit")
     run.hang_up()
-    assert run.process.wait(10) == -signal.SIGHUP
+    assert run.process.wait(PATIENCE) == -signal.SIGHUP
 
 
 @pytest.mark.parametrize(
@@ -233,7 +234,7 @@ def test_it_ends_when_its_terminal_hangs_up(bare):
 def test_it_writes_only_what_the_terminal_wants(bare, env, coloured, ascii):
     run = bare("--iterations", "1", **env)
     run.writes(b"\x1b[?1049l")
-    assert run.process.wait(10) == 0
+    assert run.process.wait(PATIENCE) == 0
     assert bool(re.search(rb"\x1b\[[\d;]*;[34]\d[;m]", run.written)) == coloured
     assert run.written.isascii() == ascii
     assert b"?" not in re.sub(rb"\x1b\[[?\d;]*\w", b"", run.written).replace(b"? Help", b"")
@@ -247,7 +248,7 @@ def test_a_pipe_or_a_dumb_terminal_gets_the_table(top, aliquot, bare):
     assert output(*top, "--iterations", 3) == "\n".join([table] * 3)
     run = bare(TERM="dumb")
     run.writes(b"team")
-    assert run.process.wait(10) == 0
+    assert run.process.wait(PATIENCE) == 0
     assert b"\x1b" not in run.written
 
 

@@ -1,5 +1,4 @@
 import json
-import time
 
 import pytest
 
@@ -35,13 +34,6 @@ class Trace:
 
     def names(self):
         return [call["function"] for call in self.calls()]
-
-    @staticmethod
-    def wait_until(condition):
-        deadline = time.monotonic() + 30
-        while not condition():
-            assert time.monotonic() < deadline
-            time.sleep(0.01)
 
 
 @pytest.fixture

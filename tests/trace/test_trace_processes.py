@@ -1,6 +1,5 @@
 """The log is complete whatever the job does, and the job goes on whatever befalls the log."""
 
-import contextlib
 import ctypes
 import os
 import resource
@@ -13,10 +12,14 @@ from pathlib import Path
 
 import pytest
 from support import GIB, Cuda, barrier, command
+from support.processes import find_processes
 from support.simulator import knobs
+from support.waiting import until
 
 # More than a ring holds.
 FLOOD = 20_000
+# Offsets in a ring: of its head, and of how often a writer has slept for want of room.
+HEAD, WAITS = 128, 384
 CALL_ONCE = "import ctypes; ctypes.CDLL('libcuda.so.1').cuInit(0)"
 
 
@@ -25,12 +28,20 @@ def leftovers(state_dir):
 
 
 def reader_of(job):
-    for status in Path("/proc").glob("[0-9]*/status"):
-        with contextlib.suppress(OSError):
-            text = status.read_text()
-            if "Name:\taliquot-trace\n" in text and f"PPid:\t{job.process.pid}\n" in text:
-                return int(status.parent.name)
-    raise AssertionError("there is no reader")
+    lines = {"Name:\taliquot-trace", f"PPid:\t{job.process.pid}"}
+    [reader] = until(lambda: find_processes("status", lambda text: lines <= set(text.splitlines())))
+    return reader
+
+
+def ring_of(pid):
+    """Its address."""
+    lines = Path(f"/proc/{pid}/maps").read_text().splitlines()
+    return int(next(line for line in lines if "/.trace-" in line).partition("-")[0], 16)
+
+
+def waits_of(pid):
+    with open(f"/proc/{pid}/mem", "rb") as memory:
+        return int.from_bytes(os.pread(memory.fileno(), 8, ring_of(pid) + WAITS), sys.byteorder)
 
 
 def flood(count=FLOOD):
@@ -67,7 +78,7 @@ def test_the_log_survives_sigkill_with_the_call_that_never_returned(trace, state
     os.kill({"job": job.pid, "command": job.process.pid, "group": -job.process.pid}[victim], signal.SIGKILL)
     assert job.wait() == -signal.SIGKILL
     if victim != "job":
-        trace.wait_until(lambda: not leftovers(state_dir))
+        until(lambda: not leftovers(state_dir))
     last = trace.calls()[-1]
     assert (last["function"], last["state"]) == ("cuMemAlloc_v2", "never_returned")
     assert last["arguments"]["bytesize"] == 123
@@ -80,7 +91,7 @@ def test_a_call_that_hangs_shows_while_it_does(trace, sim):
     )
     job.receive()
     job.send()
-    trace.wait_until(trace.calls)
+    until(trace.calls)
     sim.unblock()
     job.result()
     assert [call["state"] for call in trace.calls()] == ["running", "returned"]
@@ -89,8 +100,7 @@ def test_a_call_that_hangs_shows_while_it_does(trace, sim):
 def leave_a_gap(count):
     """Moves the ring's head, as does a thread that is killed before it has written its record."""
     flood(1)
-    mapping = next(line for line in Path("/proc/self/maps").read_text().splitlines() if "/.trace-" in line)
-    ctypes.c_uint64.from_address(int(mapping.partition("-")[0], 16) + 128).value += 64
+    ctypes.c_uint64.from_address(ring_of("self") + HEAD).value += 64
     flood(count)
 
 
@@ -121,8 +131,7 @@ def test_threads_wait_for_a_slow_reader_and_lose_nothing(trace):
     os.kill(reader, signal.SIGSTOP)
     try:
         job.send()
-        with pytest.raises(subprocess.TimeoutExpired):
-            job.wait(0.5)
+        until(lambda: waits_of(job.pid) > 100)
     finally:
         os.kill(reader, signal.SIGCONT)
     job.result()
@@ -153,7 +162,7 @@ def test_the_next_trace_clears_up_after_one_that_was_killed_whole(trace, state_d
     job.kill()
     os.kill(reader, signal.SIGKILL)
     assert len(leftovers(state_dir)) == 1
-    trace.wait_until(lambda: command.output(*trace.prefix(), "true") == "" and not leftovers(state_dir))
+    until(lambda: command.output(*trace.prefix(), "true") == "" and not leftovers(state_dir))
 
 
 def test_a_full_disk_is_reported_and_the_job_goes_on(jobs, aliquot):
@@ -217,7 +226,7 @@ def test_a_child_that_outlives_the_job_is_still_traced_and_the_command_returns(t
     finally:
         gate.write_text("\n")
     assert (ended.returncode, "the trace goes on" in ended.stderr) == (0, True)
-    trace.wait_until(lambda: not leftovers(state_dir))
+    until(lambda: not leftovers(state_dir))
     assert trace.names() == ["cuInit"]
 
 
@@ -254,7 +263,7 @@ def test_a_skipped_call_takes_no_room_in_the_ring(trace):
     os.kill(reader, signal.SIGSTOP)
     try:
         job.send()
-        trace.wait_until(lambda: not Path(f"/proc/{job.pid}").exists())
+        until(lambda: not Path(f"/proc/{job.pid}").exists())
     finally:
         os.kill(reader, signal.SIGCONT)
     assert (job.result(), trace.calls()) == (FLOOD, [])
