@@ -108,7 +108,7 @@ File join_lessees(const std::string& folder) {
 void update_policy(const std::string& folder, Limits limits) {
   const std::string old = File::try_open(policy_path(folder), O_RDONLY).read_up_to(64 << 10);
   // What only `aliquot` sets stays.
-  for (const std::string& line : split(old, "\n")) {
+  for (const std::string& line : policy_lines(old)) {
     constexpr std::string_view kParkAfter = "park-after ";
     limits.paused = limits.paused || line == "paused";
     if (line.starts_with(kParkAfter)) limits.park_after = parse_duration(line.substr(kParkAfter.size()));

@@ -35,6 +35,8 @@ std::optional<size_t> ordinal_in(std::string_view name, std::string_view stem) {
 }
 
 void add_if_known(std::string_view entry, Variables& variables) {
+  // A file of variables keeps its trailing blanks, and the carriage returns of Windows.
+  entry = entry.substr(0, entry.find_last_not_of(" \t\r\n") + 1);
   const size_t sign = entry.find('=');
   if (sign == std::string_view::npos || sign + 1 == entry.size()) return;
   const std::string_view name = entry.substr(0, sign);

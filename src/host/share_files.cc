@@ -91,7 +91,7 @@ File open_own_lease(const std::string& folder) {
 
 bool is_kept(const std::string& folder) {
   const std::string text = File::try_open(policy_path(folder), O_RDONLY | O_NOFOLLOW).read_up_to(64 << 10);
-  return contains(split(text, "\r\n"), "kept");
+  return contains(policy_lines(text), "kept");
 }
 
 bool has_usable_state(const std::string& folder) {

@@ -47,9 +47,37 @@ unsigned parse_uid(const std::string& text) {
   return uid;
 }
 
+// A number's unit is left to its parser.
+void mend_case(std::vector<std::string>& words) {
+  for (std::string& word : words) {
+    if (word.front() >= '0' && word.front() <= '9') return;
+    word = lower_case(word);
+    if (word.starts_with("gpu-")) word.replace(0, 3, "GPU");
+  }
+}
+
+// The flags take the start of a UUID. Here it would match no GPU, and its limit would be lost.
+void check_whole(const std::string& uuid) {
+  constexpr size_t kUuidLength = 40, kRecognisableStart = 8;
+  const size_t first_run = std::min(uuid.find_first_not_of("0123456789abcdef", 4), uuid.size());
+  if (first_run >= kRecognisableStart && uuid.size() != kUuidLength)
+    throw std::runtime_error("'" + uuid.substr(0, 80) + "' is not a whole UUID, as nvidia-smi -L gives it");
+}
+
+void check_consistent(const std::vector<std::string>& lines) {
+  std::map<std::string, std::string> by_subject;
+  for (const std::string& line : lines) {
+    const std::string subject = line.substr(0, line.rfind(' '));
+    if (subject == "gpu" || subject == "user") continue;
+    if (const std::string& first = by_subject.try_emplace(subject, line).first->second; first != line)
+      throw std::runtime_error("it has both '" + first.substr(0, 80) + "' and '" + line.substr(0, 80) + "'");
+  }
+}
+
 void parse_line(const std::string& line, Limits& limits) {
   const std::vector<std::string> words = split(line, " ");
   const bool names_gpu = words.size() >= 2 && words[1].starts_with("GPU-");
+  if (names_gpu) check_whole(words[1]);
   const bool is_limit = words.size() == (names_gpu ? 3 : 2);
   if (is_limit && words[0] == "memory") return parse_limit(words, limits.memory, parse_memory_size);
   if (is_limit && words[0] == "compute") return parse_limit(words, limits.compute, parse_percent);
@@ -102,14 +130,29 @@ std::string format_policy(const Limits& limits) {
   return text.append(kLastLine).append("\n");
 }
 
+std::vector<std::string> policy_lines(std::string_view text) {
+  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  std::vector<std::string> lines;
+  for (const std::string& line : split(text, "\r\n")) {
+    std::vector<std::string> words = split(line, " \t");
+    mend_case(words);
+    if (!words.empty()) lines.push_back(join(words, " "));
+  }
+  return lines;
+}
+
 Limits parse_policy(std::string_view text) {
-  const std::vector<std::string> lines = split(text, "\r\n");
+  const std::vector<std::string> lines = policy_lines(text);
   if (lines.empty() || lines.front() != kFirstLine) {
     throw std::runtime_error("it does not start with '" + std::string(kFirstLine) + "'");
   }
-  if (lines.back() != kLastLine) throw std::runtime_error("it is cut short");
+  if (lines.back() != kLastLine) {
+    throw std::runtime_error(contains(lines, kLastLine) ? "it has lines after 'end'" : "it is cut short");
+  }
   Limits limits;
   for (size_t index = 1; index + 1 < lines.size(); ++index) parse_line(lines[index], limits);
+  check_consistent(lines);
   return limits;
 }
 

@@ -15,6 +15,9 @@ std::string to_string(Priority priority);
 
 std::string format_policy(const Limits& limits);
 
+// As Aliquot would have written them, whatever an editor or a person did to blanks, line ends and case.
+std::vector<std::string> policy_lines(std::string_view text);
+
 // Throws for anything that it does not fully understand: a limit must not be lost by misreading.
 Limits parse_policy(std::string_view text);
 

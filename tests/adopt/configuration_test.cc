@@ -3,10 +3,12 @@
 #include <cstring>
 
 #include "adopt/cgroup.h"
+#include "adopt/folders.h"
 #include "adopt/subprocess.h"
 #include "adopt/variables.h"
 #include "adopt/vcuda_config.h"
 #include "share/policy.h"
+#include "share/test_share.h"
 
 namespace aliquot::adopt {
 namespace {
@@ -82,6 +84,13 @@ TEST(VcudaConfig, IsRefusedWhenShortOrGarbled) {
                 ThrowsMessage<std::runtime_error>(HasSubstr(each.second)));
 }
 
+TEST(AnUpdatedPolicy, KeepsAPauseThatWasSavedWithOtherLineEnds) {
+  const TestShare share(kMiB);
+  std::ofstream(policy_path(share.folder())) << "aliquot-policy 1\r\npark-after 5m\r\npaused\r\nend\r\n";
+  update_policy(share.folder(), {});
+  EXPECT_EQ(lines_of(read_policy(share.folder())), "park-after 5m, paused");
+}
+
 TEST(Cgroups, NameThePodAndTheContainerInEveryLayout) {
   for (const char* lines : {
            "5:cpu,cpuacct:/\n4:memory:/kubepods/burstable/pod1c-2d/ab12\n0::/\n",
@@ -136,6 +145,9 @@ TEST(Variables, BecomeLimits) {
        "compute 30%, compute GPU-a none"},
       {"CUDA_DEVICE_SM_LIMIT=0;CUDA_DEVICE_MEMORY_LIMIT=1g", "memory 1GiB"},
       {"CUDA_DEVICE_SM_LIMIT=100;CUDA_DEVICE_MEMORY_LIMIT=1g", "memory 1GiB"},
+      {"CUDA_DEVICE_SM_LIMIT=30\r;GPU_CORE_UTILIZATION_POLICY=force\r;CUDA_TASK_PRIORITY=0 "
+       ";WRAPPER_MAX_MEMORY=\r",
+       "compute 30%, priority high"},
       {"CUDA_TASK_PRIORITY=0", "priority high"},
       {"CUDA_TASK_PRIORITY=1", ""}};
   for (const auto& [settings, policy] : cases) EXPECT_EQ(lines_of(limits_of(settings)), policy) << settings;

@@ -78,8 +78,44 @@ TEST(Policy, NoShortenedFileIsTakenForAPolicy) {
   }
 }
 
+TEST(Policy, IsReadAsEditorsSaveItAndPeopleTypeIt) {
+  const std::string plain =
+      "aliquot-policy 1\nmemory GPU-51a70000-0a11-4907-8000-5133a7ed0000 1GiB\nkept\nend\n";
+  const std::vector<std::pair<std::string, std::string>> habits{{"\n", "\r\n"},
+                                                                {"\n", "\r"},
+                                                                {"\n", " \n\t\n\n  "},
+                                                                {" ", "\t"},
+                                                                {"end\n", "end"},
+                                                                {"aliquot",
+                                                                 "\xef\xbb\xbf"
+                                                                 "aliquot"},
+                                                                {"memory GPU", "Memory gpu"},
+                                                                {"kept", "KEPT"},
+                                                                {"a7", "A7"}};
+  for (const auto& [from, to] : habits) {
+    std::string text = plain;
+    for (size_t at = 0; (at = text.find(from, at)) != std::string::npos; at += to.size())
+      text.replace(at, from.size(), to);
+    EXPECT_EQ(format_policy(parse_policy(text)), plain) << text;
+  }
+}
+
+TEST(Policy, ThatCouldLoseALimitIsRefusedWithTheCause) {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"memory 1GiB\nmemory 8GiB", "both 'memory 1GiB' and 'memory 8GiB'"},
+      {"compute GPU-a 10\ncompute GPU-a none", "both 'compute GPU-a 10' and 'compute GPU-a none'"},
+      {"memory GPU-51a70000 1GiB", "'GPU-51a70000' is not a whole UUID"},
+      {"gpu GPU-51a7", "'GPU-51a7' is not a whole UUID"}};
+  for (const auto& each : cases) {
+    EXPECT_THAT([&] { parse_policy("aliquot-policy 1\n" + each.first + "\nend\n"); },
+                ThrowsMessage<std::runtime_error>(HasSubstr(each.second)));
+  }
+  EXPECT_THAT([] { parse_policy("aliquot-policy 1\nend\nmemory 1GiB\n"); },
+              ThrowsMessage<std::runtime_error>(HasSubstr("lines after 'end'")));
+}
+
 TEST(Policy, ALineThatIsNotUnderstoodIsAnError) {
-  for (const std::string line : {"quota 1GiB", "memory", "memory GPU-a", "memory 1 GiB", "gpu 0", " "}) {
+  for (const std::string line : {"quota 1GiB", "memory", "memory GPU-a", "memory 1 GiB", "gpu 0", "# a"}) {
     EXPECT_THAT([&] { parse_policy("aliquot-policy 1\n" + line + "\nend\n"); },
                 ThrowsMessage<std::runtime_error>(HasSubstr("'" + line + "'")));
   }
