@@ -61,7 +61,8 @@ Contender Contest::announce_work(Time now) {
   if (std::ranges::none_of(std::span(account_.usage).first(share_.state.slots_used()), had_work)) {
     const Standing before = self.standing;
     const Duration last =
-        std::clamp<Duration>(usage_.wants_until.load() - before.arrived_at, 0ms, kLongestBurst);
+        std::clamp(usage_.wants_until.load(), before.arrived_at, before.arrived_at + kLongestBurst) -
+        before.arrived_at;
     const Duration usual = std::clamp<Duration>(account_.turns.burst, 0ms, kLongestBurst);
     account_.turns.burst = usual + (last - usual) / 8;
     arrive(self, others_, now);

@@ -1,5 +1,8 @@
 #include "compute/neighbours.h"
 
+#include <cerrno>
+
+#include "base/log.h"
 #include "compute/allowance.h"
 #include "share/policy.h"
 
@@ -17,12 +20,20 @@ Time sane(Time value) { return Time(sane(value.time_since_epoch())); }
 
 constinit std::atomic<size_t> gpus_in_use{};
 
+void complain_if_out_of_descriptors() {
+  if (errno != EMFILE) return;
+  complain(
+      "this process has run out of file descriptors, and takes no turns with shares that it cannot open");
+}
+
 }  // namespace
 
 Neighbours::Neighbours(std::string own_folder, std::string uuid)
     : own_folder_(std::move(own_folder)), uuid_(std::move(uuid)) {
   ++gpus_in_use;
 }
+
+Neighbours::~Neighbours() { --gpus_in_use; }
 
 Standing standing_in(const layout::Account& account) {
   const layout::Turns& turns = account.turns;
@@ -82,16 +93,30 @@ std::optional<Neighbours::Share> Neighbours::open(const std::string& folder, Tim
   return std::nullopt;  // A share with no readable policy is like a process outside Aliquot.
 }
 
+void Neighbours::keep(Share share) {
+  const size_t most_open = std::min(kMostOpen, kMostOpenInProcess / gpus_in_use);
+  if (shares_.size() < most_open) return shares_.push_back(std::move(share));
+  if (!share.is_active) return;
+  if (const auto idle = std::ranges::find(shares_, false, &Share::is_active); idle != shares_.end()) {
+    *idle = std::move(share);
+    return;
+  }
+  complain("more than " + std::to_string(most_open) + " other shares are busy on " + uuid_ +
+           ", and this process takes turns with only that many, so guarantees and priorities may not hold");
+}
+
 void Neighbours::search_if_due(Time now, Priority own_priority, Duration late_by) {
   if (now < next_search_ + late_by) return;
   shares_.clear();
-  const size_t most_open = std::min(kMostOpen, kMostOpenInProcess / gpus_in_use);
+  errno = 0;
   for (const std::string& user_folder : list_folder(parent_of(parent_of(own_folder_)))) {
     for (const std::string& folder : list_folder(user_folder)) {
-      if (folder == own_folder_ || shares_.size() >= most_open) continue;
-      if (std::optional<Share> share = open(folder, now, own_priority)) shares_.push_back(std::move(*share));
+      if (folder == own_folder_) continue;
+      if (std::optional<Share> share = open(folder, now, own_priority)) keep(std::move(*share));
+      complain_if_out_of_descriptors();
     }
   }
+  complain_if_out_of_descriptors();
   next_search_ = now + std::clamp<Duration>(200 * (Clock::now() - now), kSearchEvery, 70ms);
 }
 

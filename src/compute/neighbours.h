@@ -36,6 +36,7 @@ Standing standing_in(const layout::Account& account);
 class Neighbours {
  public:
   Neighbours(std::string own_folder, std::string uuid);
+  ~Neighbours();
 
   // Looks for shares that have come or changed, if it is time to, or `late_by` past that.
   void search_if_due(Time now, Priority own_priority, Duration late_by = {});
@@ -60,6 +61,7 @@ class Neighbours {
   };
 
   std::optional<Share> open(const std::string& folder, Time now, Priority own_priority);
+  void keep(Share share);
 
   std::string own_folder_;
   std::string uuid_;

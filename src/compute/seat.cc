@@ -1,5 +1,6 @@
 #include "compute/seat.h"
 
+#include "compute/neighbours.h"
 #include "compute/terms.h"
 #include "share/load.h"
 
@@ -71,8 +72,12 @@ GpuActivity Seat::activity_of(const layout::Account& account, Time now) const {
   constexpr Duration kFreshFor = 100ms;
   GpuActivity activity;
   const double rate = account.rate;
-  activity.balance = rate < 1 ? Allowance::balance(account.paid_until, rate, now) : Allowance::kMostSaved;
-  activity.position = account.position;
+  // Only a seat on that GPU mends its account.
+  const Time paid = account.paid_until;
+  const bool is_paying = rate < 1 && is_sane(paid.time_since_epoch());
+  activity.balance = is_paying ? Allowance::balance(paid, rate, now) : Allowance::kMostSaved;
+  if (const std::int64_t position = account.position; is_sane(Duration(position)))
+    activity.position = position;
   for (size_t slot = 0; slot < state_.slots_used(); ++slot) {
     const layout::Usage& usage = account.usage[slot];
     const Time since = usage.running_since, seen_at = usage.busy_at;
@@ -80,7 +85,8 @@ GpuActivity Seat::activity_of(const layout::Account& account, Time now) const {
     if (is_sound && since < activity.running_since.value_or(Time::max())) {
       activity.running_since = since;
       activity.seen_at = seen_at;
-      activity.launch_cost = usage.launch_cost;
+      const Duration cost = usage.launch_cost;
+      activity.launch_cost = is_sane(cost) ? cost : Duration{};
     }
   }
   return activity;

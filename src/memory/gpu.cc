@@ -1,5 +1,7 @@
 #include "memory/gpu.h"
 
+#include <stdexcept>
+
 namespace aliquot::memory {
 namespace {
 
@@ -121,9 +123,13 @@ void Gpu::reconcile_if_near_quota(Bytes size) {
 }
 
 Gpu* Gpus::find(CUdevice device) {
-  if (device < 0 || device >= driver::kMostDevices) return nullptr;
-  if (Gpu* gpu = gpus_[device].peek()) return gpu;
+  if (device < 0) return nullptr;
+  if (Gpu* gpu = device < driver::kMostDevices ? gpus_[device].peek() : nullptr) return gpu;
   if (CUdevice valid = 0; real::cuDeviceGet(&valid, device) != CUDA_SUCCESS) return nullptr;
+  if (device >= driver::kMostDevices) {
+    throw std::runtime_error("a process can use only the first " + std::to_string(driver::kMostDevices) +
+                             " GPUs that it sees; choose among them with CUDA_VISIBLE_DEVICES");
+  }
   const std::string uuid = driver::known_uuid_of(device);
   return &gpus_[device].get([&] { return std::make_unique<Gpu>(device, uuid, shares_, reclaim_); });
 }

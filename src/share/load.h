@@ -16,7 +16,10 @@ inline double fading(Duration age) {
 }
 
 inline double load_of(const layout::Usage& usage, Time now) {
-  return usage.load * fading(now - usage.load_at.load());
+  const float load = usage.load;
+  const Time at = usage.load_at;
+  const bool is_sound = load > 0 && load < 1e6F && at >= Time{};  // Garbage would otherwise never fade.
+  return is_sound ? load * fading(now - at) : 0;
 }
 
 inline void add_load(layout::Usage& usage, Duration busy, Time now) {

@@ -3,7 +3,10 @@
 #include <gtest/gtest.h>
 
 #include <cstring>
+#include <limits>
 #include <memory>
+
+#include "share/load.h"
 
 namespace aliquot {
 namespace {
@@ -24,6 +27,18 @@ TEST(Tallies, RecentUseIsThatOfTheLastSecondAtEveryMoment) {
   EXPECT_EQ(tallies_in(*account, kBegin + 4300ms).busy_percent, 0);
   EXPECT_EQ(tallies_in(*account, kBegin + 1h).gpu_time, 900ms);
   EXPECT_NEAR(tallies_in(*account, kBegin + 1h).busiest_percent, 30, 0.1);
+}
+
+TEST(Load, ThatIsGarbageReadsAsZeroAndIsReplaced) {
+  using Float = std::numeric_limits<float>;
+  for (const float garbage : {Float::quiet_NaN(), Float::infinity(), -5.0F}) {
+    layout::Usage usage{};
+    usage.load = garbage;
+    usage.load_at = kBegin;
+    EXPECT_EQ(load_of(usage, kBegin), 0);
+    add_load(usage, 300ms, kBegin);
+    EXPECT_NEAR(load_of(usage, kBegin), 0.63, 0.01);
+  }
 }
 
 TEST(Tallies, OneLongChargeFillsTheWindowAndNeverPasses100) {

@@ -1,0 +1,100 @@
+#include "compute/neighbours.h"
+
+#include <gmock/gmock.h>
+
+#include <list>
+
+#include "compute/contest.h"
+#include "compute/seat.h"
+#include "share/test_share.h"
+
+namespace aliquot::compute {
+namespace {
+
+// Links to a share are so many shares, and take no room.
+class CrowdedGpu : public testing::Test {
+ protected:
+  CrowdedGpu() {
+    std::filesystem::create_directory(root_.path() / "user-0");
+    busy_member_->state.account_for(kTestGpu).usage[0].wants_until = now_ + kWish;
+    idle_member_->state.account_for(kTestGpu).usage[0].has_context = 1;
+  }
+
+  void add(const TestShare& share, int count) {
+    while (count-- > 0)
+      std::filesystem::create_directory_symlink(share.folder(),
+                                                root_.path() / "user-0" / std::to_string(++names_));
+  }
+
+  // How many a process that uses so many GPUs takes turns with, and what it says.
+  std::pair<size_t, std::string> contenders_with(int gpus) const {
+    std::list<Neighbours> on_each;
+    while (gpus-- > 0) on_each.emplace_back(root_.path() / "user-0/own", kTestGpu);
+    testing::internal::CaptureStderr();
+    on_each.front().search_if_due(now_, Priority::kLow);
+    std::vector<Claim> claims;
+    std::vector<Contender> contenders;
+    on_each.front().read(now_, claims, contenders);
+    return {contenders.size(), testing::internal::GetCapturedStderr()};
+  }
+
+  TestShare busy_{kMiB}, idle_{kMiB};
+
+ private:
+  std::unique_ptr<Membership> busy_member_ = busy_.join(), idle_member_ = idle_.join();
+  ScratchFolder root_;
+  Time now_ = Clock::now();
+  int names_ = 0;
+};
+
+TEST_F(CrowdedGpu, AProcessTakesTurnsWith128SharesAndSaysIfThereAreMore) {
+  add(busy_, 128);
+  EXPECT_THAT(contenders_with(1), testing::Pair(128, ""));
+  add(busy_, 1);
+  EXPECT_THAT(contenders_with(1),
+              testing::Pair(128, testing::HasSubstr("more than 128 other shares are busy")));
+}
+
+TEST_F(CrowdedGpu, IdleSharesNeverCrowdOutBusyOnes) {
+  add(idle_, 100);
+  add(busy_, 32);
+  add(idle_, 100);
+  EXPECT_THAT(contenders_with(8), testing::Pair(32, ""));
+  add(busy_, 1);
+  EXPECT_THAT(contenders_with(8),
+              testing::Pair(32, testing::HasSubstr("more than 32 other shares are busy")));
+}
+
+TEST(AContest, LearnsNoBurstFromAWishThatIsGarbage) {
+  const ScratchFolder root;
+  const std::string folder = root.write("user-0/own/policy", format_policy({})).parent_path();
+  SharedState::create(folder);
+  Membership member(folder);
+  layout::Account& account = member.state.account_for(kTestGpu);
+  account.turns.arrived_at = Clock::now();
+  account.usage[0].wants_until = Time::min();
+  Contest(member, kTestGpu).ask(Clock::now(), true);
+  EXPECT_EQ(account.turns.burst.load(), 0s);
+}
+
+TEST(ASeat, TakesGarbageOfItsSharesOtherGpuForNothing) {
+  const TestShare share(kMiB);
+  const std::unique_ptr<Membership> member = share.join();
+  const Seat seat(*member, kTestGpu);
+  Situation situation;
+  situation.now = Clock::now();
+  layout::Account& other = member->state.account_for("GPU-other");
+  other.rate = 0.5;
+  other.paid_until = Time::max();
+  other.position = INT64_MIN;
+  other.usage[0].running_since = other.usage[0].busy_at = situation.now;
+  other.usage[0].launch_cost = Duration::max();
+  seat.describe(situation);
+  ASSERT_EQ(situation.other_gpus.size(), 1);
+  EXPECT_EQ(situation.other_gpus[0].balance, Allowance::kMostSaved);
+  EXPECT_EQ(situation.other_gpus[0].position, 0);
+  EXPECT_EQ(situation.other_gpus[0].launch_cost, 0s);
+}
+
+}  // namespace
+}  // namespace aliquot::compute
