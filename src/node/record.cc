@@ -32,11 +32,12 @@ void read_record_line(const std::string& line, Grant& grant) {
                     value = line.substr(std::min(key.size() + 1, line.size()));
   if (key == "gpu") {
     const std::vector<std::string> words = split(value, " ");
-    grant.portions.push_back({words.at(0), to_bytes(parse_memory_size(words.at(1)).bytes),
-                              percent_in(words.at(2)), percent_in(words.at(3))});
+    const Bytes memory = to_bytes(parse_memory_size(words.at(1)).bytes);
+    if (memory == 0) throw std::runtime_error("a grant's memory is never a percentage");
+    grant.portions.push_back({words.at(0), memory, percent_in(words.at(2)), percent_in(words.at(3))});
   }
   if (key == "priority") grant.priority = parse_priority(value);
-  if (key == "slot") grant.slots.push_back(value);
+  if (key == "slot" && !value.empty()) grant.slots.push_back(value);
   if (key == "namespace") grant.owner.name_space = value;
   if (key == "pod") grant.owner.pod = value;
   if (key == "claim") grant.owner.claim = value;

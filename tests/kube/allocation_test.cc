@@ -64,6 +64,13 @@ class ClaimOnNode : public testing::Test {
   Json claim_ = Json::parse(R"({"metadata": {"namespace": "team", "name": "train", "uid": "u1"}})");
 };
 
+TEST_F(ClaimOnNode, LessMemoryThanAPolicyCanHoldIsRefused) {
+  Json& result = add_result("gpu", "gpu-a", "1Mi", "30");
+  EXPECT_EQ(read().grant.portions.at(0).memory, kMiB);
+  result["consumedCapacity"]["memory"] = "1023Ki";
+  expect_refusal("has 1023Ki of memory");
+}
+
 TEST_F(ClaimOnNode, ItsComputeIsItsGuaranteeAndItsCeiling) {
   add_result("gpu", "gpu-a", "10Gi", "30")["shareID"] = "s1";
   EXPECT_EQ(

@@ -49,6 +49,10 @@ TEST(Record, IsReadOnlyWhenWholeAndOfThisVersion) {
   EXPECT_EQ(grant_of("claim-1", parse_policy(format_policy(limits_of(grant)))).portions, grant.portions);
 }
 
+TEST(Record, WithAPercentageIsDamagedAndNotAGrantOfNoMemory) {
+  EXPECT_FALSE(parse_record("claim-1", "aliquot-grant 1\ngpu GPU-a 10% 30% none\nend\n"));
+}
+
 TEST(Admission, FillsAGpuExactlyAndNamesWhoHoldsTheRest) {
   const std::vector<Grant> others = {claim_of("one", 600, 70), claim_of("two", 400, {})};
   const auto objection = [&](Bytes mib, std::optional<double> guarantee, const Gpu& gpu = kFirstGpu) {

@@ -72,7 +72,7 @@ Demand demand_of(const Json& result, const std::vector<Setting>& settings) {
   }
   demand.memory = parse_quantity(memory);
   demand.compute = compute.empty() ? 0 : static_cast<double>(parse_quantity(compute));
-  if (demand.memory == 0 || demand.memory > kMostBytes)
+  if (demand.memory < kMiB || demand.memory > kMostBytes)
     refuse("the request '{}' has {} of memory, which no GPU can give", demand.request, memory);
 
   for (const Setting& setting : settings) {

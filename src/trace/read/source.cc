@@ -7,6 +7,10 @@ namespace {
 
 constexpr Duration kLongCall = 1s;
 
+// The job can write over its ring. Within these bounds, times can be added.
+constexpr Duration kLongestCall = 365 * 24h;
+constexpr Time kLatestTime{100 * kLongestCall};
+
 // Takes a value from the front, if there are enough bytes.
 template <class Value>
 std::optional<Value> take_front(Data& data) {
@@ -20,7 +24,8 @@ std::optional<Value> take_front(Data& data) {
 }  // namespace
 
 void Source::take_record() {
-  const Record record = *ring_.peek();
+  Record record = *ring_.peek();
+  record.time = std::clamp(record.time, Time{}, kLatestTime);
   if (record.kind == RecordKind::kEntry || record.kind == RecordKind::kUndeclaredEntry)
     return take_entry(record);
   ring_.take(content_);
@@ -63,8 +68,9 @@ void Source::take_return(const Record& record) {
       ending ? std::ranges::find(open_calls, ending->entry, &OpenCall::position) : open_calls.end();
   if (open == open_calls.end() || open->record.thread != record.thread) return;
   Call call = describe(*open, Call::State::kReturned);
-  call.took = record.time - call.start;
+  call.took = std::clamp(record.time - call.start, Duration{}, kLongestCall);
   call.ending = *ending;
+  call.ending.held = std::clamp(ending->held, Duration{}, kLongestCall);
   call.outputs = rest;
   log_.add(call);
   std::rotate(open, open + 1, open_calls.end());

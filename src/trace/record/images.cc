@@ -42,15 +42,22 @@ std::optional<Value> read_value(Number address) {
   return value;
 }
 
+// Beyond the largest image, rather than around to a small size.
+size_t end_of(size_t start, size_t count, size_t each = 1) {
+  return std::min(start, kLargestImage + 1) + std::min(count, kLargestImage + 1) * each;
+}
+
 std::optional<size_t> size_of_elf(Number image) {
   const auto header = read_value<Elf64_Ehdr>(image);
-  if (!header || header->e_ident[EI_CLASS] != ELFCLASS64) return std::nullopt;
+  if (!header || header->e_ident[EI_CLASS] != ELFCLASS64 || header->e_shoff > kLargestImage)
+    return std::nullopt;
   // With more sections than the header can count, the first section's size is their number.
   size_t sections = header->e_shnum;
   if (sections == 0 && header->e_shoff != 0)
     sections = read_value<Elf64_Shdr>(image + header->e_shoff).value_or(Elf64_Shdr{}).sh_size;
-  size_t end = std::max({sizeof(Elf64_Ehdr), header->e_shoff + sections * header->e_shentsize,
-                         header->e_phoff + size_t{header->e_phnum} * header->e_phentsize});
+  size_t end = std::max({sizeof(Elf64_Ehdr), end_of(header->e_shoff, sections, header->e_shentsize),
+                         end_of(header->e_phoff, header->e_phnum, header->e_phentsize)});
+  if (end_of(header->e_shoff, sections, sizeof(Elf64_Shdr)) > kLargestImage) return std::nullopt;
   const size_t tables_end = end;
   for (size_t index = 0; index < sections; ++index) {
     const auto section = read_value<Elf64_Shdr>(image + header->e_shoff + index * sizeof(Elf64_Shdr));
@@ -58,21 +65,9 @@ std::optional<size_t> size_of_elf(Number image) {
     // NVIDIA's own section types include some that take no room in the file, such as shared memory.
     if (section->sh_type != SHT_NULL && section->sh_type != SHT_NOBITS &&
         (section->sh_type < SHT_LOPROC || section->sh_offset >= tables_end))
-      end = std::max(end, section->sh_offset + section->sh_size);
+      end = std::max(end, end_of(section->sh_offset, section->sh_size));
   }
   return end;
-}
-
-std::optional<size_t> size_of_image(Number image) {
-  const std::optional<std::string_view> start = readable_text(image, 4);
-  if (!start) return std::nullopt;
-  if (*start == kElfMagic) return size_of_elf(image);
-  if (*start == kFatBinaryMagic) {
-    const auto header = read_value<FatBinaryHeader>(image);
-    return header ? std::optional(header->header_size + header->size) : std::nullopt;
-  }
-  const std::optional<std::string_view> text = readable_text(image, kLargestImage);
-  return text && looks_like_text(*text) ? std::optional(text->size()) : std::nullopt;
 }
 
 Writer* writer_for_images(const Schema& schema) {
@@ -81,6 +76,18 @@ Writer* writer_for_images(const Schema& schema) {
 }
 
 }  // namespace
+
+std::optional<size_t> size_of_image(Number image) {
+  const std::optional<std::string_view> start = readable_text(image, 4);
+  if (!start) return std::nullopt;
+  if (*start == kElfMagic) return size_of_elf(image);
+  if (*start == kFatBinaryMagic) {
+    const auto header = read_value<FatBinaryHeader>(image);
+    return header ? std::optional(end_of(header->header_size, header->size)) : std::nullopt;
+  }
+  const std::optional<std::string_view> text = readable_text(image, kLargestImage);
+  return text && looks_like_text(*text) ? std::optional(text->size()) : std::nullopt;
+}
 
 void record_image(const Schema& schema, const void* image, std::optional<size_t> size) {
   const KeptErrno kept;

@@ -8,7 +8,10 @@
 
 namespace aliquot::trace {
 
-// Without a size, the image's own headers or the zero after its text give it.
+// From its own headers, or the zero after its text. It reads only what is readable.
+std::optional<size_t> size_of_image(Number image);
+
+// Without a size, the image gives its own.
 void record_image(const Schema& schema, const void* image, std::optional<size_t> size);
 void record_image_file(const Schema& schema, const char* path);
 
