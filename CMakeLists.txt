@@ -17,6 +17,7 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O${ALIQUOT_OPTIMISATION} -DNDEBUG")
 option(ALIQUOT_TESTS "Build the tests" ON)
 option(ALIQUOT_NODE_PLUGIN "Build aliquot-node, for Kubernetes, which needs gRPC and libcurl" OFF)
 option(ALIQUOT_WERROR "Treat compiler warnings as errors" OFF)
+option(ALIQUOT_FUZZ "Build the fuzzer, which needs the compiler and flags of the preset fuzz" OFF)
 
 add_compile_options(-Wall -Wextra -ffunction-sections -fdata-sections $<$<BOOL:${ALIQUOT_WERROR}>:-Werror>)
 
@@ -35,4 +36,5 @@ include(cmake/Install.cmake)
 if(ALIQUOT_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  add_subdirectory(tests/fuzz)
 endif()

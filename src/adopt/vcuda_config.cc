@@ -74,4 +74,10 @@ VcudaConfig parse_vcuda_config(std::string_view bytes) {
   return config;
 }
 
+std::vector<unsigned> parse_pids_config(std::string_view bytes) {
+  std::vector<unsigned> pids(bytes.size() / sizeof(unsigned));
+  if (!pids.empty()) std::memcpy(pids.data(), bytes.data(), pids.size() * sizeof(unsigned));
+  return pids;
+}
+
 }  // namespace aliquot::adopt

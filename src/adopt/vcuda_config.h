@@ -22,4 +22,7 @@ struct VcudaConfig {
 // Throws, with the cause, for anything that gpu-manager would not have written.
 VcudaConfig parse_vcuda_config(std::string_view bytes);
 
+// pids.config, which lies beside it. gpu-manager writes it in place, so part of a PID at the end is dropped.
+std::vector<unsigned> parse_pids_config(std::string_view bytes);
+
 }  // namespace aliquot::adopt

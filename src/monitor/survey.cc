@@ -78,36 +78,6 @@ void read_state(const std::string& folder, const StateReader& state, layout::Acc
   }
 }
 
-ShareStatus read_share(const ShareName& name, const std::string& folder, const std::vector<GpuStatus>& gpus,
-                       layout::Account& buffer) {
-  ShareStatus share;
-  share.name = name;
-  share.created_at = creation_time(folder);
-  Limits limits;
-  try {
-    limits = read_policy(folder);
-  } catch (const std::runtime_error& error) {
-    share.problem = error.what();
-    limits.kept = is_kept(folder);
-  }
-  share.priority = limits.priority;
-  share.paused = limits.paused;
-  share.park_after = limits.park_after;
-  share.concurrent = limits.concurrent;
-  share.kept = limits.kept;
-  for (const GpuStatus& gpu : gpus) {
-    if (!gpu.uuid.empty() && limits.allows(gpu.uuid)) share.gpus.push_back(limits_on(gpu, limits));
-  }
-  if (const std::optional<StateReader> state = StateReader::open(folder)) {
-    read_state(folder, *state, buffer, share);
-    if (state->any_shows(parking::Sign::kRefuses)) share.parking_problem = state->remark();
-  } else {
-    share.has_figures = false;
-    if (share.problem.empty()) share.problem = "its state is lost or damaged";
-  }
-  return share;
-}
-
 // Leaves those of NVML's processes that have no slot in a share. Having a share's name in its environment
 // does not put a process under its limits.
 void keep_outsiders(GpuStatus& gpu, const std::vector<ShareStatus>& shares, const std::set<int>& members) {
@@ -143,6 +113,36 @@ void keep_outsiders(GpuStatus& gpu, const std::vector<ShareStatus>& shares, cons
 }
 
 }  // namespace
+
+ShareStatus read_share(const ShareName& name, const std::string& folder, const std::vector<GpuStatus>& gpus,
+                       layout::Account& buffer) {
+  ShareStatus share;
+  share.name = name;
+  share.created_at = creation_time(folder);
+  Limits limits;
+  try {
+    limits = read_policy(folder);
+  } catch (const std::runtime_error& error) {
+    share.problem = error.what();
+    limits.kept = is_kept(folder);
+  }
+  share.priority = limits.priority;
+  share.paused = limits.paused;
+  share.park_after = limits.park_after;
+  share.concurrent = limits.concurrent;
+  share.kept = limits.kept;
+  for (const GpuStatus& gpu : gpus) {
+    if (!gpu.uuid.empty() && limits.allows(gpu.uuid)) share.gpus.push_back(limits_on(gpu, limits));
+  }
+  if (const std::optional<StateReader> state = StateReader::open(folder)) {
+    read_state(folder, *state, buffer, share);
+    if (state->any_shows(parking::Sign::kRefuses)) share.parking_problem = state->remark();
+  } else {
+    share.has_figures = false;
+    if (share.problem.empty()) share.problem = "its state is lost or damaged";
+  }
+  return share;
+}
 
 struct Surveyor::Readers {
   CardReader cards;

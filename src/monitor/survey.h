@@ -74,6 +74,10 @@ struct Survey {
   std::vector<ShareStatus> shares;  // by owner's uid, then name
 };
 
+// What a share's own files tell, whatever they hold.
+ShareStatus read_share(const ShareName& name, const std::string& folder, const std::vector<GpuStatus>& gpus,
+                       layout::Account& buffer);
+
 // Use it from one thread at a time.
 class Surveyor {
  public:

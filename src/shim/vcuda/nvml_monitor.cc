@@ -3,10 +3,10 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <cstring>
 #include <stdexcept>
 
 #include "adopt/container.h"
+#include "adopt/vcuda_config.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "driver/nvml_queries.h"
@@ -21,11 +21,8 @@ using Processes = std::vector<ShareView::Process>;
 
 // The host's PIDs of the container's processes, as of its last registration.
 std::vector<unsigned> registered_pids(const adopt::ManagedContainer& container) {
-  const std::string bytes =
-      File::try_open(container.config_folder + "/pids.config", O_RDONLY).read_up_to(1 << 20);
-  std::vector<unsigned> pids(bytes.size() / sizeof(unsigned));
-  if (!pids.empty()) std::memcpy(pids.data(), bytes.data(), pids.size() * sizeof(unsigned));
-  return pids;
+  return adopt::parse_pids_config(
+      File::try_open(container.config_folder + "/pids.config", O_RDONLY).read_up_to(1 << 20));
 }
 
 // A container with whole GPUs has no share that could tell.

@@ -1,0 +1,200 @@
+// A share's state, which any of its users can write. An input is a list of changes to that of a busy share.
+
+#include <fcntl.h>
+
+#include "compute/contest.h"
+#include "compute/seat.h"
+#include "fuzz/target.h"
+#include "monitor/json.h"
+#include "monitor/table.h"
+#include "share/ledger.h"
+#include "share/view.h"
+
+namespace aliquot::fuzz {
+namespace {
+
+constexpr const char* kSharedGpu = "GPU-a";
+constexpr Bytes kSharedQuota = 1024 * kMiB;
+constexpr size_t kBusySlot = 1, kSlotsInPlay = 3;
+constexpr size_t kAccountInPlay = offsetof(layout::Account, usage) + kSlotsInPlay * sizeof(layout::Usage);
+
+// The words that a change can name: those of the header, the first PIDs, and the start of two accounts.
+std::vector<size_t> offsets_in_play() {
+  constexpr size_t kAccounts = offsetof(layout::State, accounts);
+  std::vector<size_t> offsets;
+  for (const auto& [start, size] : {std::pair<size_t, size_t>{0, offsetof(layout::Header, working) + 8},
+                                    {offsetof(layout::State, parking), 24},
+                                    {offsetof(layout::State, pids), 16},
+                                    {kAccounts, kAccountInPlay},
+                                    {kAccounts + sizeof(layout::Account), kAccountInPlay}}) {
+    for (size_t offset = start; offset < start + size; offset += 8) offsets.push_back(offset);
+  }
+  return offsets;
+}
+
+struct [[gnu::packed]] Change {
+  std::uint8_t word;
+  std::uint8_t is_from_now;  // Most times count only if they are near the present.
+  std::uint64_t value;
+};
+
+// A share with one living process.
+class BusyShare {
+ public:
+  BusyShare(const std::string& name, const std::string& policy)
+      : folder(scratch().write("user-0/" + name + "/policy", policy).parent_path()) {
+    SharedState::create(folder);
+    file_ = File::open(SharedState::path_in(folder), O_RDWR);
+    mapping_.emplace(file_, sizeof(layout::State));
+    SharedState(folder).take_slot();
+    file_.try_lock_byte(kBusySlot);
+    header_ = bytes_of(state().header);
+  }
+
+  layout::State& state() const { return *static_cast<layout::State*>(mapping_->address()); }
+
+  void start_with(std::string_view changes, Time now) const {
+    static const std::vector<size_t> offsets = offsets_in_play();
+    char* bytes = static_cast<char*>(mapping_->address());
+    std::memset(bytes, 0, offsetof(layout::State, accounts));
+    header_.copy(bytes, header_.size());
+    for (layout::Account& account : state().accounts)
+      std::memset(static_cast<void*>(&account), 0, kAccountInPlay);
+    make_busy(now);
+    for (size_t at = 0; at + sizeof(Change) <= changes.size(); at += sizeof(Change)) {
+      const auto change = value_at<Change>(changes, at);
+      const std::uint64_t value =
+          change.value + (change.is_from_now % 2 != 0 ? now.time_since_epoch().count() : 0);
+      std::memcpy(bytes + offsets[change.word % offsets.size()], &value, sizeof value);
+    }
+  }
+
+  const std::string folder;
+
+ private:
+  void make_busy(Time now) const {
+    state().header.slots_used = kSlotsInPlay;
+    state().header.gpu_keys[0] = layout::key_of(kSharedGpu);
+    layout::Account& account = state().accounts[0];
+    layout::Usage& usage = account.usage[kBusySlot];
+    account.held = usage.held = 512 * kMiB;
+    account.turns.arrived_at = usage.running_since = usage.busy_at = usage.load_at = now;
+    usage.wants_until = now + compute::kWish;
+    usage.claim = usage.load = 1;
+    usage.has_context = 1;
+  }
+
+  File file_;
+  std::optional<Mapping> mapping_;
+  std::string header_;
+};
+
+const BusyShare& garbled_share() {
+  static const BusyShare share("garbled", "aliquot-policy 1\nmemory 1GiB\ncompute 60\nguarantee 30\nend\n");
+  return share;
+}
+
+bool gets_a_turn(compute::Contest& contest, Time now) {
+  const double part = contest.look(compute::Claim{now, now, 1, true}, now);
+  require(part > 0 && part <= 1, "work is charged, and for no more than the GPU");
+  return contest.settle(true, false, 1ms, 0ms, now).is_ours;
+}
+
+// A process's wish covers one moment, so a state that nobody renews cannot cover them all.
+bool gets_a_turn_before_long(Membership& member) {
+  compute::Contest contest(member, kSharedGpu);
+  const Time now = Clock::now();
+  contest.ask(now, true);
+  size_t turns = 0;
+  for (int second = 0; second <= static_cast<int>(kSlotsInPlay); ++second)
+    turns += gets_a_turn(contest, now + second * 1s) ? 1 : 0;
+  return turns > 0;
+}
+
+void fuzz_as_neighbour(std::string_view input) {
+  static const BusyShare own("own", "aliquot-policy 1\nguarantee 20\nend\n");
+  static Membership member(own.folder);
+  own.start_with({}, Clock::now());
+  garbled_share().start_with(input, Clock::now());
+  require(gets_a_turn_before_long(member), "no state keeps a neighbour waiting for ever");
+}
+
+void fuzz_as_monitor(std::string_view input) {
+  garbled_share().start_with(input, Clock::now());
+  static const auto buffer = std::make_unique<layout::Account>();
+  monitor::Survey survey;
+  survey.gpus.emplace_back().uuid = kSharedGpu;
+  survey.shares.push_back(monitor::read_share({0, "garbled"}, garbled_share().folder, survey.gpus, *buffer));
+  const monitor::Use& use = survey.shares[0].gpus.at(0);
+  require(use.quota == kSharedQuota, "the state does not change the limits");
+  require(use.held >= 0 && use.tallies.peak >= 0 && use.tallies.refusals >= 0 && use.tallies.gpu_time >= 0s &&
+              use.tallies.throttled() >= 0s,
+          "no count is negative");
+  for (const double percent :
+       {use.tallies.busy_percent, use.tallies.throttled_percent, use.tallies.busiest_percent})
+    require(percent >= 0 && percent <= 100, "a percentage is in range");
+  for (const char letter : monitor::format_table(survey, 80) + monitor::format_json(survey))
+    require(letter == '\n' || (letter >= ' ' && letter <= '~'), "only printable text is shown");
+}
+
+void allocate_as(Membership& member) {
+  Ledger ledger(member.state, member.state.account_for(kSharedGpu), member.slot, kSharedQuota);
+  ledger.forget_the_dead();
+  require(!ledger.try_add(kSharedQuota + 1), "no state lifts the quota");
+  if (!ledger.try_add(kMiB)) return;
+  require(ledger.total() >= kMiB && ledger.total() <= kSharedQuota, "an allocation is charged");
+  ledger.note_peak();
+  ledger.subtract(kMiB);
+}
+
+void launch_as(Membership& member) {
+  compute::Seat seat(member, kSharedGpu);
+  require(seat.rate() == 0.6, "no state lifts the ceiling");
+  compute::Situation situation;
+  const Time now = situation.now = Clock::now();
+  seat.describe(situation);
+  compute::Hold hold;
+  compute::Habits habits;
+  situation.turn.is_ours = false;
+  require(compute::decide(situation, hold, habits).wait <= 1ms, "a held launch soon looks again");
+  seat.note_throttled(ThrottleCause::kCeiling, now - 1ms, now);
+  seat.charge(20ms, now, now);
+  require(seat.balance(now) < 20ms, "work is charged");
+  gets_a_turn_before_long(member);  // It may be deep in debt.
+}
+
+void fuzz_as_member(std::string_view input) {
+  const BusyShare& share = garbled_share();
+  share.start_with(input, Clock::now());
+  const auto view = attempt([&] { return view_shares({share.folder}, kSharedGpu, 0); });
+  if (!view) return;
+  require(view->quota_left >= 0 && view->quota_left <= kSharedQuota, "what is left is within the quota");
+  require(view->load >= 0, "utilisation is a number");
+  Membership member(share.folder);
+  if (!attempt([&] { return &member.state.account_for(kSharedGpu); })) return;
+  allocate_as(member);
+  launch_as(member);
+}
+
+// Each gives every word after the GPUs' keys one value.
+Seeds state_seeds() {
+  const std::vector<size_t> offsets = offsets_in_play();
+  Seeds seeds{bytes_of(Change{0, 0, 0})};
+  for (const Change& each : {Change{0, 1, 0}, {0, 0, UINT64_MAX}, {0, 0, INT64_MAX}, {0, 0, 1ULL << 63}}) {
+    std::string& seed = seeds.emplace_back();
+    for (size_t word = 0; word < offsets.size(); ++word) {
+      if (offsets[word] >= offsetof(layout::Header, driver_refusals))
+        seed += bytes_of(Change{static_cast<std::uint8_t>(word), each.is_from_now, each.value});
+    }
+  }
+  // An account that is not open is not cleared for a newcomer.
+  seeds.push_back(seeds.back() + bytes_of(Change{offsetof(layout::Header, gpu_keys) / 8, 0, 0}));
+  return seeds;
+}
+
+const Registration neighbour_target("state-as-neighbour", fuzz_as_neighbour, state_seeds);
+const Registration monitor_target("state-as-monitor", fuzz_as_monitor, state_seeds);
+const Registration member_target("state-as-member", fuzz_as_member, state_seeds);
+
+}  // namespace
+}  // namespace aliquot::fuzz
