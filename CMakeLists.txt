@@ -18,6 +18,7 @@ option(ALIQUOT_TESTS "Build the tests" ON)
 option(ALIQUOT_NODE_PLUGIN "Build aliquot-node, for Kubernetes, which needs gRPC and libcurl" OFF)
 option(ALIQUOT_MERGE_LAYERS "Compile many layers as one unit: faster from nothing, slower after an edit" OFF)
 option(ALIQUOT_WERROR "Treat compiler warnings as errors" OFF)
+option(ALIQUOT_FUZZ "Build the fuzzer, which needs the compiler and flags of the preset fuzz" OFF)
 
 add_compile_options(-Wall -Wextra -ffunction-sections -fdata-sections $<$<BOOL:${ALIQUOT_WERROR}>:-Werror>)
 
@@ -43,4 +44,5 @@ endif()
 if(ALIQUOT_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  add_subdirectory(tests/fuzz)
 endif()
