@@ -14,6 +14,10 @@ a priority for its GPU time. It needs no root and no daemon.
 """
 LICENCES = Path("share/doc/aliquot")
 LINKED_IN = ("CLI11", "fmt", "nlohmann-json")
+TMPFILES = """\
+# Aliquot's state folder. As root's, it lets no user replace another's shares.
+d /var/tmp/aliquot 1777 root root -
+"""
 VCUDA_LIBRARY = Path("lib/aliquot/vcuda/libcuda-control.so")
 
 # The in-process libraries import without versions, so they do not show that they need this much.
@@ -70,8 +74,10 @@ class Product:
         return (self.root / VCUDA_LIBRARY).exists()
 
     def copy_as_system(self, usr: Path, libraries: str) -> None:
-        """gpu-manager takes vcuda-controller's library from the system's own folder of libraries."""
         shutil.copytree(self.root, usr)
+        (usr / "lib/tmpfiles.d").mkdir()
+        (usr / "lib/tmpfiles.d/aliquot.conf").write_text(TMPFILES)
+        # gpu-manager takes vcuda-controller's library from the system's own folder of libraries.
         if self.has_vcuda:
             (usr / libraries).mkdir()
             shutil.copy2(self.root / VCUDA_LIBRARY, usr / libraries)

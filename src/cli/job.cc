@@ -15,6 +15,7 @@
 #include "host/job_environment.h"
 #include "host/library_cache.h"
 #include "host/messages.h"
+#include "host/private_folder.h"
 #include "mps/service.h"
 #include "share/membership.h"
 #include "share/policy.h"
@@ -80,7 +81,8 @@ void Job::prepare(const RunFlags& flags, const std::filesystem::path& built) {
   const std::filesystem::path libraries =
       are_loaded ? kContainerLibraries
                  : libraries_for_driver(built, driver::locate(driver::kCudaSoname).value(),
-                                        driver::locate(driver::kNvmlSoname).value(), state.library_cache());
+                                        driver::locate(driver::kNvmlSoname).value(),
+                                        library_cache_for(state.own_folder()));
 
   std::vector<std::string> folders = enclosing_shares();
   std::vector<Share> enclosing;
@@ -105,7 +107,7 @@ void Job::prepare(const RunFlags& flags, const std::filesystem::path& built) {
     setenv("CUDA_VISIBLE_DEVICES", join(uuids_of(cards), ",").c_str(), 1);
   if (flags.bind_cpus) bind_cpus_to(cards);
   pass_on(share.lease);
-  pass_on(state.guard_from_cleaner());
+  for (const File& guard : state.guard_from_cleaner()) pass_on(guard);
 }
 
 void Job::replace_this_process() {

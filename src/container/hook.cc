@@ -66,14 +66,17 @@ std::set<fs::path> folders_matching(const char* pattern) {
   return folders;
 }
 
-void check_share(const std::string& folder) {
+void check_share(const std::string& folder, const Mounts& mounts) {
   const std::optional<Container> container = parse_container(contents_of(kContainerFile));
   if (!container) refuse("{} is missing or damaged; run aliquot cdi again", kContainerFile);
   if (container->share != folder) {
     refuse("a container can be in one share, and this one is given '{}' and '{}'", name_of(folder),
            name_of(container->share));
   }
-  if (resolved(folder) != folder || !has_usable_state(folder))
+  // A link in the share's folder would have led the state's mount to some other file of the container.
+  const bool is_in_place =
+      resolved(folder) == folder && contains(mounts.points(), SharedState::path_in(folder));
+  if (!is_in_place || !has_usable_state(folder) || !fs::exists(container_file_in(folder)))
     refuse("the state of the share '{}' is lost or damaged; run aliquot cdi again", name_of(folder));
   read_policy(folder);
   const SharedState writable(folder);
@@ -201,9 +204,9 @@ void set_up(const Bundle& bundle, const std::string& share_folder) {
     throw_errno("cannot enter the container at " + bundle.root.string());
   if (resolved(kContainerFolder) != kContainerFolder)
     refuse("{} is not a folder in the container at {}", kContainerFolder, bundle.root.string());
-  check_share(share_folder);
-
   const Mounts mounts;
+  check_share(share_folder, mounts);
+
   const std::vector<Offer> offers = list_offers(mounts);
   for (const fs::path& folder : folders_matching(kSystemFolders)) {
     if (!mounts.is_in_image(folder)) continue;

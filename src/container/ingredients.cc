@@ -12,6 +12,7 @@
 #include "host/installation.h"
 #include "host/library_cache.h"
 #include "host/messages.h"
+#include "host/private_folder.h"
 #include "host/share_files.h"
 
 namespace aliquot::container {
@@ -80,6 +81,23 @@ void keep_copies(const fs::path& folder) {
   for (const std::string& library : list_folder(folder)) chmod(library.c_str(), 0755 | S_ISVTX);
 }
 
+std::string container_text(const ShareName& share) {
+  return format_container({folder_in_container(share), kDriverFolder});
+}
+
+// The file says where a container's programs load the driver from, so no other user may be able to change it,
+// not even the share's owner. Empty if the share's own file is safe from them.
+fs::path private_container_file(const StateFolder& state, const ShareName& share) {
+  if (is_private(share.folder_in(state.root()))) return {};
+  const fs::path folder = state.private_folder(), draft = folder / scratch_name();
+  fs::path file = folder / fmt::format(".container-{}-{}", share.owner, share.name);
+  const File written = create_file(draft, container_text(share));
+  keep_from_cleaner(written);
+  if (fsync(written.descriptor()) != 0 || rename(draft.c_str(), file.c_str()) != 0)
+    throw_errno("cannot write " + file.string());
+  return file;
+}
+
 }  // namespace
 
 fs::path resolve_here(const fs::path& path) {
@@ -134,8 +152,9 @@ Ingredients gather(const StateFolder& state, const ShareName& share, const Limit
   const fs::path nvml = fs::absolute(driver::locate(driver::kNvmlSoname).value());
   Ingredients found{state.root(), share, {}, own_program(), {}, {}};
   if (cards.size() < machine.cards().size()) found.only_gpus = uuids_of(cards);
-  found.libraries = libraries_for_driver(library_folder(), cuda, nvml, state.library_cache());
+  found.libraries = libraries_for_driver(library_folder(), cuda, nvml, library_cache_for(state.own_folder()));
   if (found.libraries != library_folder()) keep_copies(found.libraries);
+  found.container_file = private_container_file(state, share);
 
   found.driver.libraries = driver_libraries(cuda, nvml, driver_version());
   found.driver.is_simulated = cards.front().model.starts_with("Simulated ");
@@ -147,7 +166,7 @@ Ingredients gather(const StateFolder& state, const ShareName& share, const Limit
 }
 
 void admit_containers(const ShareEditor& editor, const ShareName& share) {
-  editor.open_to_containers(format_container({folder_in_container(share), kDriverFolder}));
+  editor.open_to_containers(container_text(share));
 }
 
 }  // namespace aliquot::container

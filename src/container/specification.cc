@@ -52,7 +52,9 @@ Specification specify(const std::string& device, const Ingredients& ingredients)
 
   // The whole state folder and not the policy alone: other shares come and go, and a policy is replaced.
   result.mounts = {
-      bound(container_file_in(outside), kContainerFile),
+      bound(ingredients.container_file.empty() ? container_file_in(outside)
+                                               : ingredients.container_file.string(),
+            kContainerFile),
       bound(ingredients.state_folder, kHostStateFolder),
       bound(SharedState::path_in(outside), SharedState::path_in(inside), "rw"),
       bound(ingredients.program, kProgram),

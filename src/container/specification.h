@@ -50,6 +50,7 @@ struct Ingredients {
   std::filesystem::path program;
   std::filesystem::path libraries;  // Aliquot's
   DriverFiles driver;
+  std::filesystem::path container_file{};  // if it is not the one in the share's folder
 };
 
 struct Mount {

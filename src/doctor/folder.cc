@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <sys/statfs.h>
 #include <unistd.h>
 
@@ -11,7 +10,9 @@
 #include "base/bytes.h"
 #include "doctor/checks.h"
 #include "doctor/report.h"
+#include "host/installation.h"
 #include "host/messages.h"
+#include "host/private_folder.h"
 #include "host/state_folder.h"
 #include "share/layout.h"
 
@@ -63,14 +64,6 @@ bool can_hold_code(const File& file) {
   return code != MAP_FAILED && munmap(code, 1) == 0;
 }
 
-// A folder's owner can rename what is in it, and so can all who may write to it unless it is sticky.
-bool can_others_replace_entries(const std::string& folder) {
-  struct stat status {};
-  if (stat(folder.c_str(), &status) != 0) throw_errno("cannot examine " + folder);
-  const bool is_open = (status.st_mode & (S_IWGRP | S_IWOTH)) != 0 && (status.st_mode & S_ISVTX) == 0;
-  return is_open || (status.st_uid != 0 && status.st_uid != geteuid());
-}
-
 }  // namespace
 
 void check_state_folder() {
@@ -94,9 +87,15 @@ void check_state_folder() {
         kUseLocalFolder);
   }
   if (!locks_work(file, again)) object(failed, "has no working file locks", kUseLocalFolder);
-  if (can_others_replace_entries(root)) {
-    object(warning, "lets another user replace your shares, and the libraries that your jobs load",
-           "Have root own the folder, with mode 1777.");
+  const std::optional<std::filesystem::path> cache = library_cache_for(state.own_folder());
+  if (!is_private(state.own_folder())) {
+    object(
+        warning,
+        fmt::format(
+            "lets another user replace your shares and their limits; your jobs load their libraries from {}",
+            cache.value_or(library_folder()).string()),
+        "Have root own it, with mode 1777, and the folders above it. If a user has made it in /var/tmp, one "
+        "aliquot doctor as root does that.");
   }
 
   constexpr Bytes kEachShare = sizeof(layout::State);
@@ -108,7 +107,7 @@ void check_state_folder() {
   } else if (system.f_blocks > 0 && room < 32 * kEachShare) {  // A tmpfs without a limit has no blocks.
     object(warning, fmt::format("has only {} free", format_bytes(room)), kMakeRoom);
   }
-  if (!can_hold_code(file)) {
+  if (cache && !can_hold_code(open_scratch_twice(*cache)[0])) {
     object(
         warning, "does not let programs run, so Aliquot's libraries are not fitted to the driver",
         "Limits still hold. If a program misses a function of the driver, mount the folder without noexec, "

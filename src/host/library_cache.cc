@@ -91,7 +91,7 @@ bool is_safe_to_load_from(const fs::path& folder) {
   struct statvfs mount {};
   return folder.native().find_first_of(kSpecialToLoader) == std::string::npos &&
          lstat(folder.c_str(), &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == geteuid() &&
-         (status.st_mode & S_IWOTH) == 0 && statvfs(folder.c_str(), &mount) == 0 &&
+         (status.st_mode & (S_IWGRP | S_IWOTH)) == 0 && statvfs(folder.c_str(), &mount) == 0 &&
          (mount.f_flag & ST_NOEXEC) == 0;
 }
 
@@ -100,7 +100,8 @@ bool make_folder(const fs::path& folder) {
   // Through the umask, since a kill before a chmod would leave a folder that others cannot enter.
   const mode_t previous = umask(S_IWGRP | S_IWOTH);
   std::error_code error;
-  fs::create_directories(folder, error);
+  fs::create_directories(folder.parent_path(), error);
+  mkdir(folder.c_str(), 0755);  // A default access control list would override the umask.
   umask(previous);
   return is_safe_to_load_from(folder);
 }
@@ -136,25 +137,24 @@ bool install(const Library& library, const std::vector<char>& bytes, const fs::p
 }  // namespace
 
 fs::path libraries_for_driver(const fs::path& built_dir, const fs::path& cuda_driver,
-                              const fs::path& nvml_driver, const fs::path& cache_dir) {
+                              const fs::path& nvml_driver, const std::optional<fs::path>& cache_dir) {
   const std::array libraries = {Library(built_dir / "libcuda.so.1", cuda_driver, "cu"),
                                 Library(built_dir / "libnvidia-ml.so.1", nvml_driver, "nvml"),
                                 Library(built_dir / "libcuda.so"), Library(built_dir / "libnvidia-ml.so")};
   std::string key = fmt::format("{}\n", kCopyFormat);
   for (const Library& library : libraries) key += library.identity();
-  fs::path folder =
-      fs::absolute(cache_dir / fmt::format("{}-{:016x}", geteuid(), std::hash<std::string>{}(key)));
+  const std::string name = fmt::format("{}-{:016x}", geteuid(), std::hash<std::string>{}(key));
+  fs::path folder = cache_dir ? fs::absolute(*cache_dir / name) : fs::path();
 
   const auto is_cached = [&](const Library& library) { return library.is_in(folder); };
-  if (is_safe_to_load_from(folder) && std::all_of(libraries.begin(), libraries.end(), is_cached))
-    return folder;
+  if (is_safe_to_load_from(folder) && std::ranges::all_of(libraries, is_cached)) return folder;
 
   // The copies are made first, so that a damaged library is an error even where there is no cache.
   std::vector<std::vector<char>> copies;
   copies.reserve(libraries.size());
   for (const Library& library : libraries) copies.push_back(library.make_copy());
 
-  if (!make_folder(folder)) return built_dir;
+  if (!cache_dir || !make_folder(folder)) return built_dir;
   for (size_t i = 0; i < libraries.size(); ++i) {
     if (!install(libraries[i], copies[i], folder)) return built_dir;
   }

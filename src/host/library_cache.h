@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 
 namespace aliquot {
 
@@ -11,11 +12,12 @@ namespace aliquot {
 // Any number of processes may call this at once, and be killed at any point. Each user has folders of their
 // own, which others can read. No folder is ever removed, since a job may still start programs that need it.
 //
-// Returns built_dir if the copies cannot be kept in cache_dir or loaded from there. Throws
-// std::runtime_error, naming the file, if a library or driver is missing, unreadable or damaged.
+// No other user may be able to replace cache_dir. Returns built_dir if there is none, or if the copies cannot
+// be kept or loaded there. Throws std::runtime_error, naming the file, if a library or driver is missing,
+// unreadable or damaged.
 std::filesystem::path libraries_for_driver(const std::filesystem::path& built_dir,
                                            const std::filesystem::path& cuda_driver,
                                            const std::filesystem::path& nvml_driver,
-                                           const std::filesystem::path& cache_dir);
+                                           const std::optional<std::filesystem::path>& cache_dir);
 
 }  // namespace aliquot

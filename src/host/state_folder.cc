@@ -9,6 +9,7 @@
 #include "base/environment.h"
 #include "host/messages.h"
 #include "host/presence.h"
+#include "host/private_folder.h"
 #include "host/share_files.h"
 #include "share/policy.h"
 #include "share/state.h"
@@ -23,12 +24,8 @@ using Lock = File::Lock;
 constexpr const char* kDefaultRoot = "/var/tmp/aliquot";
 constexpr std::string_view kScratchPrefix = ".scratch-";
 
-// The folder has its mode from the first moment, since another user may look at once.
 void make_folder(const fs::path& path, mode_t mode) {
-  const mode_t mask = umask(0);
-  const int result = mkdir(path.c_str(), mode);
-  umask(mask);
-  if (result != 0 && errno != EEXIST) {
+  if (!make_folder_with_mode(path, mode)) {
     throw_errno(
         fmt::format("cannot create {} ({} moves the state folder)", path.string(), kStateDirVariable));
   }
@@ -89,6 +86,7 @@ StateFolder::StateFolder() : root_(chosen_root()) {
   std::error_code reported_below;
   fs::create_directories(root_.parent_path(), reported_below);
   make_folder(root_, 01777);
+  if (geteuid() == 0) take_over(root_);
 
   own_ = root_ / user_folder_name(geteuid());
   make_folder(own_, 0755);
@@ -97,10 +95,21 @@ StateFolder::StateFolder() : root_(chosen_root()) {
   }
 }
 
-File StateFolder::guard_from_cleaner() const {
-  File folder = File::open(own_, O_RDONLY | O_DIRECTORY);
-  flock(folder.descriptor(), LOCK_SH | LOCK_NB);
-  return folder;
+fs::path StateFolder::private_folder() const {
+  std::optional<fs::path> folder = private_folder_for(own_);
+  if (!folder) {
+    refuse(
+        "another user can replace {}, and /var/tmp has no place for a folder of your own; see aliquot doctor",
+        own_.string());
+  }
+  return std::move(*folder);
+}
+
+std::vector<File> StateFolder::guard_from_cleaner() const {
+  std::vector<File> guards;
+  for (const fs::path& folder : std::set{own_, private_folder_for(own_).value_or(own_)})
+    flock(guards.emplace_back(File::open(folder, O_RDONLY | O_DIRECTORY)).descriptor(), LOCK_SH | LOCK_NB);
+  return guards;
 }
 
 void StateFolder::check_not_orphaned(const ShareName& name) const {

@@ -28,16 +28,17 @@ class StateFolder {
   // Where it is, whether or not it exists.
   static std::filesystem::path chosen_root();
 
-  // Creates it, and this user's part of it, if need be.
+  // Creates it, and this user's part of it, if need be. Root takes it over from the user who made it.
   StateFolder();
-
-  std::filesystem::path library_cache() const { return own_ / ".libraries"; }
 
   const std::filesystem::path& root() const { return root_; }
   const std::filesystem::path& own_folder() const { return own_; }
 
-  // While this is open, systemd's cleaner of temporary files leaves the user's folder alone.
-  File guard_from_cleaner() const;
+  // As in private_folder.h. Throws if there is none.
+  std::filesystem::path private_folder() const;
+
+  // While these are open, systemd's cleaner of temporary files leaves the user's folders alone.
+  std::vector<File> guard_from_cleaner() const;
 
   // Removes this user's shares that have ended, and replaces lost or damaged files of kept ones.
   void collect() const;

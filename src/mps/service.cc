@@ -86,13 +86,13 @@ bool is_needed(const Daemon& daemon, const std::string& apart_from_share = {}) {
     }
     return share != apart_from_share && (is_leased(share) || has_cuda_processes(share));
   };
-  return std::ranges::any_of(list_folder(daemon.folder().parent_path()), needs_it) || daemon.has_clients();
+  const std::string user_folder = StateFolder::chosen_root() / user_folder_name(geteuid());
+  return std::ranges::any_of(list_folder(user_folder), needs_it) || daemon.has_clients();
 }
 
 // Clients of two servers would not overlap, so no GPU has two.
-Daemon daemon_for(const Share& share, const Cards& cards) {
-  const std::filesystem::path user_folder = share.folder.parent_path();
-  for (const Daemon& daemon : Daemon::all_in(user_folder)) {
+Daemon daemon_for(const Share& share, const Cards& cards, const std::filesystem::path& private_folder) {
+  for (const Daemon& daemon : Daemon::all_in(private_folder)) {
     start_keeper(daemon);  // It may have been killed.
     const auto is_served = [gpus = daemon.gpus()](const Card& card) { return contains(gpus, card.uuid); };
     if (std::ranges::all_of(cards, is_served)) return daemon;
@@ -106,7 +106,7 @@ Daemon daemon_for(const Share& share, const Cards& cards) {
     }
     daemon.stop();
   }
-  Daemon made = Daemon::create(user_folder, uuids_of(cards));
+  Daemon made = Daemon::create(private_folder, uuids_of(cards));
   start_keeper(made);  // First, so that no daemon is left running if this process is killed.
   return made;
 }
@@ -116,9 +116,11 @@ Daemon daemon_for(const Share& share, const Cards& cards) {
 void enter(const StateFolder& state, const Share& share, const Cards& cards) {
   control_program();
   check_no_other_users(state, cards);
-  const File lock = take_users_lock(state.own_folder());
+  // Whoever listens on a daemon's pipes runs its clients' GPU work.
+  const std::filesystem::path folder = state.private_folder();
+  const File lock = take_users_lock(folder);
   if (!lock) refuse("--concurrent: another of your commands has been starting or stopping MPS for too long");
-  const Daemon daemon = daemon_for(share, cards);
+  const Daemon daemon = daemon_for(share, cards, folder);
   if (!daemon.is_running()) daemon.start();
   setenv(kPipeVariable, daemon.folder().c_str(), 1);
 }

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from support import GIB
 from support.command import output, refusal, run
+from support.private_folder import remove_private_folders
 from support.simulator import CONTEXT_BYTES, knobs
 from support.worker import Worker
 
@@ -155,6 +156,7 @@ def public(build_dir):
         install(build_dir, Path(name))
         subprocess.run(["chmod", "-R", "a+rX", name], check=True)
         yield Path(name)
+        remove_private_folders(Path(name) / "state")
 
 
 def test_a_state_folder_that_cannot_be_written_is_refused(public):

@@ -15,6 +15,7 @@ from gpu.worker import Worker
 from images import VERSION, make_driver, make_image, update_cache
 from support import Simulator, command
 from support.namespaces import container, require_namespaces
+from support.private_folder import remove_private_folders
 
 UID = os.geteuid() or 65534
 AS_USER = {"user": UID, "group": UID, "extra_groups": []} if os.geteuid() == 0 else {}
@@ -129,6 +130,7 @@ class Host:
 @pytest.fixture
 def host(installed):
     with public_folder() as folder, contextlib.ExitStack() as stack:
+        stack.callback(remove_private_folders, folder / "state")
         yield Host(installed, folder, stack)
 
 

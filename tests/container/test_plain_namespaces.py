@@ -115,6 +115,22 @@ def test_a_container_does_not_start_with_a_damaged_file(host, plain_run, file):
     assert file in failure(plain_run("box"))
 
 
+def test_the_owner_of_a_share_cannot_change_the_driver_of_a_container_that_root_gave_it(host, plain_run):
+    if os.geteuid() != 0:
+        pytest.skip("only root can act as other users")
+    host.does("create box --memory 2GiB")
+    folder = host.share_folder("box")
+    host.does(f"cdi {folder.stat().st_uid}/box --output {host.cdi}/box.json", user=0, group=0)
+    worker = host.start(plain_run("box")).wait_until_ready()
+    file = folder / "container"
+    file.write_text(file.read_text().replace("/.aliquot/driver", "/elsewhere"))
+    assert [worker.call("start"), worker.call("allocate", 2048)] == [0, OUT_OF_MEMORY]
+    assert host.start(plain_run("box")).call("start") == 0
+
+    file.unlink()  # as in a share that has been made anew
+    assert "run aliquot cdi again" in failure(plain_run("box"))
+
+
 def test_a_driver_in_a_volume_is_covered_and_the_volume_is_left_as_it_was(host, plain_run):
     host.offer("box")
     volume = host.folder / "with space"

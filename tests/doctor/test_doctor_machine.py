@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from support import Cuda, barrier
 from support.command import refusal, run
+from support.private_folder import private_folder, remove_private_folders
 from support.simulator import UUIDS
 
 
@@ -170,15 +171,20 @@ def test_an_unfit_mount_is_reported(doctor, state_dir, options, then, verdict, f
 
 
 @pytest.mark.parametrize(
-    ("owner", "mode", "verdict"), [(-1, 0o1777, "ok"), (-1, 0o777, "warning"), (60001, 0o1777, "warning")]
+    ("owner", "mode", "verdict"),
+    [(-1, 0o1777, "ok"), (-1, 0o777, "warning"), (60001, 0o1777, "ok"), (60001, 0o755, "warning")],
 )
-def test_a_state_folder_that_another_user_controls_is_warned_of(doctor, state_dir, owner, mode, verdict):
+def test_a_state_folder_that_another_user_controls_is_taken_over_or_warned_of(
+    doctor, state_dir, owner, mode, verdict
+):
     if owner != -1 and os.geteuid() != 0:
         pytest.skip("only root can give a folder away")
     os.chown(state_dir, owner, -1)
     state_dir.chmod(mode)
     finding = doctor("--gpus", "0").says(verdict, "state folder")
+    remove_private_folders(state_dir)
     assert ("lets another user replace" in finding) == (verdict == "warning")
+    assert (str(private_folder(state_dir, os.geteuid())) in finding) == (verdict == "warning")
 
 
 @pytest.fixture(scope="module")

@@ -138,6 +138,12 @@ def test_system_packages_have_vcuda_controllers_files_in_their_places(installati
     assert dynamic(built, "SONAME") == {built.name}
 
 
+@pytest.mark.parametrize("kind", ["deb", "rpm"])
+def test_system_packages_have_root_make_the_state_folder(installations, kind):
+    lines = (installations[kind].prefix / "lib/tmpfiles.d/aliquot.conf").read_text().splitlines()
+    assert [line for line in lines if not line.startswith("#")] == ["d /var/tmp/aliquot 1777 root root -"]
+
+
 def test_a_cross_build_is_packaged_for_its_own_machine(packages, tmp_path):
     build = REPOSITORY / "build-aarch64"
     if not (build / "bin/aliquot").exists() or not shutil.which("qemu-aarch64"):

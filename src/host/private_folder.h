@@ -1,0 +1,30 @@
+#pragma once
+
+// Where a user keeps what their jobs load or obey. Whoever can rename one folder on the way to a library
+// chooses the code that runs, and the state folder may be another user's.
+
+#include <filesystem>
+#include <optional>
+
+namespace aliquot {
+
+// Whether only this user and root can change what the folder holds, or make its path lead elsewhere. The
+// path must be canonical.
+bool is_private(const std::filesystem::path& folder);
+
+// The user's folder in the state folder if that is private, and otherwise one in /var/tmp, which is made.
+// Nothing if that cannot be private either. Others can read it.
+std::optional<std::filesystem::path> private_folder_for(const std::filesystem::path& user_folder);
+
+// Its folder for fitted libraries, which is made.
+std::optional<std::filesystem::path> library_cache_for(const std::filesystem::path& user_folder);
+
+// For root: becomes the owner of a state folder that another user has made for all, so that every user's
+// folder in it is private. Any other folder is left as it is.
+void take_over(const std::filesystem::path& state_folder);
+
+// With exactly that mode from the first moment, since another user may look at once. True if the name is
+// taken already; otherwise errno has the cause of a failure.
+bool make_folder_with_mode(const std::filesystem::path& path, mode_t mode);
+
+}  // namespace aliquot
