@@ -1,7 +1,5 @@
 // The commands for containers: cdi, and the hook that its file names.
 
-#include <unistd.h>
-
 #include <iostream>
 #include <iterator>
 
@@ -9,24 +7,20 @@
 #include "container/hook.h"
 #include "container/ingredients.h"
 #include "container/json.h"
+#include "host/files.h"
 #include "host/messages.h"
 
 namespace aliquot {
 namespace {
 
 // Engines watch their folders, and must never read half a file.
-void replace_whole(const std::filesystem::path& file, const std::string& text) {
+void write_output(const std::filesystem::path& file, const std::string& text) try {
   const std::filesystem::path folder = std::filesystem::absolute(file).parent_path();
-  const std::filesystem::path draft = folder / scratch_name();
   std::error_code reported_below;
   std::filesystem::create_directories(folder, reported_below);
-  try {
-    create_file(draft, text);
-    if (rename(draft.c_str(), file.c_str()) != 0) throw_errno("cannot replace it");
-  } catch (const std::runtime_error& error) {
-    unlink(draft.c_str());
-    refuse("--output: cannot write {}: {}", file.string(), error.what());
-  }
+  replace_file(file, folder / scratch_name(), text, 0644);
+} catch (const std::runtime_error& error) {
+  refuse("--output: cannot write {}: {}", file.string(), error.what());
 }
 
 }  // namespace
@@ -46,7 +40,7 @@ void write_cdi(const std::string& share, const std::optional<std::string>& outpu
   if (limits.concurrent)
     refuse("the share '{}' is concurrent, and containers cannot reach its MPS", name.label());
   const std::string text = to_json(specify(device, container::gather(state, name, limits, machine)));
-  if (output) replace_whole(*output, text);
+  if (output) write_output(*output, text);
   container::admit_containers(editor, name);
   print(output ? fmt::format("{}={}\n", container::kKind, device) : text);
 }

@@ -1,5 +1,6 @@
 // The commands for shares that outlive their processes: create and rm.
 
+#include "cli/card_choice.h"
 #include "cli/commands.h"
 #include "cli/request.h"
 #include "host/guarantees.h"

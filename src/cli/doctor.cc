@@ -1,5 +1,6 @@
 #include <cstdlib>
 
+#include "cli/card_choice.h"
 #include "cli/commands.h"
 #include "cli/request.h"
 #include "doctor/examination.h"

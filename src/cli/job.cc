@@ -9,6 +9,7 @@
 #include "adopt/variables.h"
 #include "base/container.h"
 #include "base/environment.h"
+#include "cli/card_choice.h"
 #include "cli/request.h"
 #include "driver/locate.h"
 #include "host/command_check.h"
@@ -16,6 +17,7 @@
 #include "host/library_cache.h"
 #include "host/messages.h"
 #include "host/private_folder.h"
+#include "host/spawning.h"
 #include "mps/service.h"
 #include "share/membership.h"
 #include "share/policy.h"
@@ -42,11 +44,7 @@ bool is_concurrent_within(const Share& share, const std::vector<Share>& enclosin
 
 // Returns only if it fails, with errno.
 int execute(std::vector<std::string>& words) {
-  std::vector<char*> pointers;
-  pointers.reserve(words.size() + 1);
-  for (std::string& word : words) pointers.push_back(word.data());
-  pointers.push_back(nullptr);
-  execvp(pointers.front(), pointers.data());
+  execvp(words.front().c_str(), pointers_to(words).data());
   return errno;
 }
 

@@ -6,11 +6,10 @@
 #include <unistd.h>
 
 #include <array>
-#include <csignal>
 
-#include "base/file.h"
 #include "cli/commands.h"
 #include "driver/nvml_queries.h"
+#include "host/spawning.h"
 #include "share/keeper_protocol.h"
 
 namespace aliquot {
@@ -20,13 +19,11 @@ using parking::Step;
 
 // It has all that the job had open, and would keep the job's readers waiting, or its files locked.
 void let_go_of_the_job() {
-  for (const std::string& path : list_folder("/proc/self/fd")) {
-    if (const int descriptor = std::stoi(name_of(path)); descriptor != STDIN_FILENO) close(descriptor);
+  for (const int descriptor : open_descriptors()) {
+    if (descriptor != STDIN_FILENO) close(descriptor);
   }
   for (int stream = STDOUT_FILENO; stream <= STDERR_FILENO; ++stream) open("/dev/null", O_WRONLY);
-  sigset_t none{};
-  sigemptyset(&none);
-  sigprocmask(SIG_SETMASK, &none, nullptr);
+  unblock_all_signals();
 }
 
 // By name, since the headers of CUDA 12 before 12.8 lack these functions.

@@ -1,6 +1,7 @@
 #include "cli/placement.h"
 
 #include "adopt/container.h"
+#include "cli/card_choice.h"
 #include "cli/request.h"
 #include "host/guarantees.h"
 #include "host/messages.h"

@@ -1,19 +1,16 @@
-#include <sys/ioctl.h>
-#include <unistd.h>
-
 #include "cli/commands.h"
 #include "host/messages.h"
 #include "monitor/json.h"
 #include "monitor/table.h"
+#include "top/terminal.h"
 
 namespace aliquot {
 namespace {
 
 // Nothing unless the output is a terminal that knows.
 std::optional<size_t> columns_of_output() {
-  winsize size{};
-  if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0 || size.ws_col == 0) return std::nullopt;
-  return size.ws_col;
+  const int columns = top::reported_size().value_or(top::Size{}).columns;
+  return columns > 0 ? std::optional<size_t>(columns) : std::nullopt;
 }
 
 }  // namespace

@@ -2,8 +2,7 @@
 
 #include <strings.h>
 
-#include "base/environment.h"
-#include "host/guarantees.h"
+#include "host/card_limits.h"
 #include "host/messages.h"
 #include "share/parking.h"
 #include "share/policy.h"
@@ -75,24 +74,6 @@ void move_to(Limits& limits, const Cards& all, const Cards& chosen) {
   drop_other_gpus(limits.guarantee, chosen);
 }
 
-std::optional<Bytes> quota_on(const Limits& limits, const Card& card) {
-  const std::optional<MemorySize> size =
-      limits.allows(card.uuid) ? limits.memory.on(card.uuid) : std::nullopt;
-  if (!size || (size->bytes == 0 && !card.memory)) return std::nullopt;
-  return to_bytes(size->of(card.memory ? card.memory->total : 0));
-}
-
-Bytes booked_on(const Card& card, const std::vector<Share>& shares) {
-  Bytes sum = 0;
-  for (const Share& share : shares) sum += quota_on(share.limits, card).value_or(0);
-  return sum;
-}
-
-// Quotas count too, or jobs that start together would all pick one card before any has allocated.
-Bytes room_on(const Card& card, const std::vector<Share>& running) {
-  return card.memory ? std::min(card.memory->free, card.memory->total - booked_on(card, running)) : 0;
-}
-
 std::string describe(std::optional<MemorySize> size) { return size ? to_string(*size) : "none"; }
 std::string describe(std::optional<Duration> time) { return time ? format_duration(*time) : "none"; }
 std::string describe(std::optional<double> percent) { return percent ? format_percent(*percent) : "none"; }
@@ -110,48 +91,6 @@ void check_values(const LimitFlags& flags) {
   parking::wake_timeout();
   if (flags.gpus && split(*flags.gpus, ", ").empty())
     refuse("--gpus: give indexes or UUIDs with commas between, or auto");
-}
-
-Cards cards_of(const Limits& limits, Cards cards) {
-  std::erase_if(cards, [&](const Card& card) { return !limits.allows(card.uuid); });
-  return cards;
-}
-
-Cards cards_within(const Share& share, const Cards& cards) {
-  Cards within = cards_of(share.limits, cards);
-  if (within.empty()) refuse("the share '{}' has none of the GPUs that you can see", share.name.label());
-  return within;
-}
-
-Cards usable_cards(Cards visible, const std::vector<Share>& enclosing) {
-  if (visible.empty())
-    refuse("CUDA_VISIBLE_DEVICES='{}' leaves no GPU visible", variable("CUDA_VISIBLE_DEVICES"));
-  std::erase_if(visible, [](const Card& card) { return card.is_in_mig_mode; });
-  if (visible.empty()) refuse("every visible GPU is in MIG mode, and Aliquot shares whole GPUs only");
-  for (const Share& share : enclosing) visible = cards_within(share, visible);
-  return visible;
-}
-
-Cards choose_cards(const LimitFlags& flags, const Cards& all, const Cards& usable,
-                   const std::vector<Share>& running) {
-  if (!flags.gpus) return usable;
-  if (*flags.gpus == "auto") {
-    return {*std::ranges::max_element(usable, {}, [&](const Card& card) { return room_on(card, running); })};
-  }
-  Cards chosen;
-  for (const std::string& name : split(*flags.gpus, ", ")) {
-    const Card& card = find_card(all, name);
-    if (card.is_in_mig_mode)
-      refuse("--gpus: GPU {} is in MIG mode, and Aliquot shares whole GPUs only", card.index);
-    if (!contains(uuids_of(usable), card.uuid)) {
-      refuse(
-          "--gpus: GPU {} is not among yours; the flag only narrows CUDA_VISIBLE_DEVICES and the share's "
-          "GPUs",
-          card.index);
-    }
-    if (!contains(uuids_of(chosen), card.uuid)) chosen.push_back(card);
-  }
-  return chosen;
 }
 
 Limits limits_from(const LimitFlags& flags, const Cards& all, const Cards& chosen) {
@@ -233,18 +172,6 @@ void check_agreement(const LimitFlags& flags, const Limits& asked, const Share& 
   }
   if (flags.priority && share.limits.priority != asked.priority) {
     differs("--priority", to_string(share.limits.priority), to_string(asked.priority));
-  }
-}
-
-void warn_if_overbooked(const Limits& limits, const Cards& chosen, const std::vector<Share>& others) {
-  for (const Card& card : chosen) {
-    const std::optional<Bytes> quota = quota_on(limits, card);
-    const Bytes booked = quota.value_or(0) + booked_on(card, others);
-    if (!quota || !card.memory || booked <= card.memory->total) continue;
-    warn(
-        "the quotas on GPU {} add up to {}, and it has {}, so a job may find it full before reaching its "
-        "quota",
-        card.index, format_bytes(booked), format_bytes(card.memory->total));
   }
 }
 

@@ -1,3 +1,4 @@
+#include "cli/card_choice.h"
 #include "cli/commands.h"
 #include "cli/request.h"
 #include "host/guarantees.h"

@@ -5,12 +5,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <array>
 #include <csignal>
 #include <cstdio>
 
-#include "base/file.h"
 #include "cli/job_group.h"
+#include "host/spawning.h"
 
 namespace aliquot {
 namespace {
@@ -62,27 +61,25 @@ Ending supervise(const std::function<int()>& execute, const Chore& chore,
   if (share_to_drain) group.emplace(*share_to_drain);
 
   // It carries the word to start one way, and the cause of a failure the other. A successful exec closes it.
-  std::array<int, 2> ends{};
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
-    throw_errno("cannot make a socket pair");
+  auto [own_end, jobs_end] = make_socket_pair();
   const Time start = Clock::now();
   const pid_t parent = getpid(), job = fork();
   if (job < 0) throw_errno("cannot start the job");
   if (job == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (char go = 0; getppid() != parent || read(ends[1], &go, 1) != 1) _exit(126);
+    if (char go = 0; getppid() != parent || read(jobs_end.descriptor(), &go, 1) != 1) _exit(126);
     std::signal(SIGCHLD, on_child);
     sigprocmask(SIG_SETMASK, &inherited, nullptr);
     const int cause = execute();
-    _exit(write(ends[1], &cause, sizeof cause) < 0 ? 126 : 0);
+    _exit(write(jobs_end.descriptor(), &cause, sizeof cause) < 0 ? 126 : 0);
   }
 
   Ending ending;
-  close(ends[1]);
+  jobs_end = File();
   if (group) group->admit(job);
-  send(ends[0], "", 1, MSG_NOSIGNAL);
-  if (read(ends[0], &ending.start_error, sizeof ending.start_error) <= 0) ending.start_error = 0;
-  close(ends[0]);
+  send(own_end.descriptor(), "", 1, MSG_NOSIGNAL);
+  if (read(own_end.descriptor(), &ending.start_error, sizeof ending.start_error) <= 0) ending.start_error = 0;
+  own_end = File();
   ending.wait_status = wait_for(job, group, signals, chore);
   if (group) group->note_ending(ending.wait_status);
   ending.took = Clock::now() - start;

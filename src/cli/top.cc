@@ -1,8 +1,8 @@
-#include <charconv>
 #include <csignal>
 
 #include "cli/commands.h"
 #include "host/messages.h"
+#include "host/numbers.h"
 #include "monitor/printable.h"
 #include "monitor/table.h"
 #include "top/live.h"
@@ -11,17 +11,9 @@
 namespace aliquot {
 namespace {
 
-template <class Number>
-std::optional<Number> whole_text_as(std::string_view text) {
-  Number number{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc{} || end != text.data() + text.size()) return std::nullopt;
-  return number;
-}
-
 Duration refresh_interval(const std::string& text) {
   const double seconds =
-      whole_text_as<double>(std::string_view(text).substr(0, text.size() - (text.ends_with('s') ? 1 : 0)))
+      parse_number<double>(std::string_view(text).substr(0, text.size() - (text.ends_with('s') ? 1 : 0)))
           .value_or(0);
   if (!(seconds >= 0.1 && seconds <= 3600))
     refuse("--interval: '{}' is not a number of seconds from 0.1 to 3600", monitor::printable(text));
@@ -29,7 +21,7 @@ Duration refresh_interval(const std::string& text) {
 }
 
 std::int64_t refresh_count(const std::string& text) {
-  const std::int64_t count = whole_text_as<std::int64_t>(text).value_or(0);
+  const std::int64_t count = parse_number<std::int64_t>(text).value_or(0);
   if (count < 1) refuse("--iterations: '{}' is not a whole number above zero", monitor::printable(text));
   return count;
 }

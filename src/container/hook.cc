@@ -11,6 +11,9 @@
 #include "container/mounts.h"
 #include "driver/locate.h"
 #include "elf/file.h"
+#include "host/driver_files.h"
+#include "host/files.h"
+#include "host/installation.h"
 #include "host/messages.h"
 #include "host/share_files.h"
 #include "host/state_folder.h"
@@ -21,13 +24,6 @@ namespace aliquot::container {
 namespace {
 
 namespace fs = std::filesystem;
-
-// Where the loaders of Debian's and Red Hat's families look unasked, and where NVIDIA's images do.
-#if defined(__x86_64__)
-constexpr const char* kSystemFolders = "/usr/{lib/x86_64-linux-gnu,lib64,local/nvidia/lib64}";
-#elif defined(__aarch64__)
-constexpr const char* kSystemFolders = "/usr/{lib/aarch64-linux-gnu,lib64,local/nvidia/lib64}";
-#endif
 
 constexpr const char* kDriverFolders =
     "{{,/usr,/usr/local}/{lib,lib64,lib/*-linux-gnu}{,/nvidia*,/nvidia/*,/wsl/lib},"
@@ -44,21 +40,16 @@ struct Offer {
   bool answers_to(const std::string& name) const { return name == stem || name.starts_with(stem + "."); }
 };
 
-// Empty if it leads nowhere. The image's links are not to be trusted, and the kernel would follow one through
-// /proc out of the root. So a path is resolved here, by its text, before anything is done to it.
-fs::path resolved(const fs::path& path) {
-  std::error_code missing;
-  return fs::canonical(path, missing);
-}
-
+// The image's links are not to be trusted, and the kernel would follow one through /proc out of the root. So
+// throughout this file a path is resolved by its text before anything is done to it.
 std::string contents_of(const fs::path& path) {
   return File::try_open(resolved(path), O_RDONLY).read_up_to(16 << 20);
 }
 
-std::set<fs::path> folders_matching(const char* pattern) {
+std::set<fs::path> folders_matching(const std::string& pattern) {
   std::set<fs::path> folders;
   glob_t found{};
-  if (glob(pattern, GLOB_BRACE | GLOB_ONLYDIR, nullptr, &found) == 0) {
+  if (glob(pattern.c_str(), GLOB_BRACE | GLOB_ONLYDIR, nullptr, &found) == 0) {
     for (size_t index = 0; index < found.gl_pathc; ++index) folders.insert(resolved(found.gl_pathv[index]));
   }
   globfree(&found);
@@ -170,19 +161,17 @@ void add_to_loader_cache(const fs::path& file, const std::vector<Offer>& offers)
     if (cache) cache = with_library(*cache, offer.soname, offer.source);
   }
   if (!cache || cache == old) return;
-  const fs::path draft = file.parent_path() / scratch_name();
   try {
-    create_file(draft, *cache);
-    fs::rename(draft, file);
+    replace_file(file, file.parent_path() / scratch_name(), *cache, 0644);
   } catch (const std::runtime_error&) {
-    unlink(draft.c_str());
+    // The image may be read-only.
   }
 }
 
 // This catches a driver in any other folder that is asked for by name.
 void preload(const Mounts& mounts) {
   std::string list;
-  for (const char* name : {"libcuda.so.1", "libnvidia-ml.so.1", "libcuda.so", "libnvidia-ml.so"})
+  for (const char* name : kLibraryNames)
     list += open_library(fs::path(kContainerLibraries) / name).path().string() + "\n";
   const fs::path named = fs::canonical("/etc") / "ld.so.preload";
   const fs::path source = fs::canonical(kOwnStateFolder) / (".preload-" + random_word(8));
@@ -208,7 +197,10 @@ void set_up(const Bundle& bundle, const std::string& share_folder) {
   check_share(share_folder, mounts);
 
   const std::vector<Offer> offers = list_offers(mounts);
-  for (const fs::path& folder : folders_matching(kSystemFolders)) {
+  // Where the loaders of Debian's and Red Hat's families look unasked, and where NVIDIA's images do.
+  const std::string system_folders =
+      fmt::format("/{{{},usr/lib64,usr/local/nvidia/lib64}}", kArchitectureFolder);
+  for (const fs::path& folder : folders_matching(system_folders)) {
     if (!mounts.is_in_image(folder)) continue;
     for (const Offer& offer : offers) add_names(folder, offer);
   }

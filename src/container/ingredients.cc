@@ -1,14 +1,13 @@
 #include "container/ingredients.h"
 
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include <array>
 
 #include "base/container.h"
-#include "base/environment.h"
 #include "driver/cuda_queries.h"
 #include "driver/locate.h"
+#include "host/driver_files.h"
 #include "host/installation.h"
 #include "host/library_cache.h"
 #include "host/messages.h"
@@ -46,17 +45,6 @@ std::optional<fs::path> find_companion(const fs::path& folder, const std::string
   return std::nullopt;
 }
 
-std::vector<fs::path> find_driver_programs(const fs::path& nvml) {
-  // Where the driver has a tree of its own, such as /usr/local/nvidia, that may not be on the PATH.
-  std::vector<std::string> folders = split(variable("PATH") + ":/usr/bin", ":");
-  folders.insert(folders.begin(), nvml.parent_path().parent_path() / "bin");
-  for (const std::string& folder : folders) {
-    fs::path program = fs::absolute(folder) / "nvidia-smi";
-    if (access(program.c_str(), X_OK) == 0) return {program};
-  }
-  return {};
-}
-
 std::vector<DeviceNode> find_device_nodes(const Cards& cards) {
   // The driver makes this node when CUDA first starts after a boot, which it cannot do from a container.
   if (!fs::exists("/dev/nvidia-uvm")) real::cuInit(0);
@@ -89,21 +77,13 @@ std::string container_text(const ShareName& share) {
 // not even the share's owner. Empty if the share's own file is safe from them.
 fs::path private_container_file(const StateFolder& state, const ShareName& share) {
   if (is_private(share.folder_in(state.root()))) return {};
-  const fs::path folder = state.private_folder(), draft = folder / scratch_name();
+  const fs::path folder = state.private_folder();
   fs::path file = folder / fmt::format(".container-{}-{}", share.owner, share.name);
-  const File written = create_file(draft, container_text(share));
-  keep_from_cleaner(written);
-  if (fsync(written.descriptor()) != 0 || rename(draft.c_str(), file.c_str()) != 0)
-    throw_errno("cannot write " + file.string());
+  replace_file(file, folder / scratch_name(), container_text(share), 0644 | S_ISVTX, Durability::kOnDisk);
   return file;
 }
 
 }  // namespace
-
-fs::path resolve_here(const fs::path& path) {
-  std::error_code missing;
-  return fs::canonical(path, missing);
-}
 
 std::string driver_version() {
   std::array<char, NVML_SYSTEM_DRIVER_VERSION_BUFFER_SIZE> text{};
@@ -159,7 +139,7 @@ Ingredients gather(const StateFolder& state, const ShareName& share, const Limit
   found.driver.libraries = driver_libraries(cuda, nvml, driver_version());
   found.driver.is_simulated = cards.front().model.starts_with("Simulated ");
   if (!found.driver.is_simulated) {
-    found.driver.programs = find_driver_programs(nvml);
+    if (const auto program = find_driver_program("nvidia-smi")) found.driver.programs = {*program};
     found.driver.device_nodes = find_device_nodes(cards);
   }
   return found;

@@ -4,6 +4,7 @@
 
 #include "container/specification.h"
 #include "host/cards.h"
+#include "host/files.h"
 #include "host/share_editor.h"
 
 namespace aliquot::container {
@@ -18,14 +19,13 @@ void admit_containers(const ShareEditor& editor, const ShareName& share);
 // As NVML tells it.
 std::string driver_version();
 
-// Follows every link in a path. The result is empty if they lead nowhere.
+// As `resolved` does, perhaps within another root.
 using Resolve = std::function<std::filesystem::path(const std::filesystem::path&)>;
-std::filesystem::path resolve_here(const std::filesystem::path& path);
 
 // The driver's two libraries, and those beside them that CUDA and the video APIs load. `version` is for a
 // driver whose files do not tell theirs.
 std::vector<DriverLibrary> driver_libraries(const std::filesystem::path& cuda,
                                             const std::filesystem::path& nvml, const std::string& version,
-                                            const Resolve& resolve = resolve_here);
+                                            const Resolve& resolve = resolved);
 
 }  // namespace aliquot::container

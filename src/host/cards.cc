@@ -3,7 +3,6 @@
 #include <sched.h>
 
 #include <array>
-#include <charconv>
 
 #include "base/container.h"
 #include "base/environment.h"
@@ -13,6 +12,7 @@
 #include "driver/locate.h"
 #include "host/installation.h"
 #include "host/messages.h"
+#include "host/numbers.h"
 #include "host/state_folder.h"
 
 namespace aliquot {
@@ -25,13 +25,11 @@ bool starts_with_any_case(const std::string& text, const std::string& start) {
 }
 
 std::vector<const Card*> matching(const Cards& cards, const std::string& name) {
-  unsigned index = 0;
-  const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), index);
-  const bool is_index = error == std::errc{} && end == name.data() + name.size();
+  const std::optional<unsigned> index = parse_number<unsigned>(name);
   std::vector<const Card*> found;
   for (const Card& card : cards) {
-    if (is_index ? card.index == index
-                 : starts_with_any_case(name, "GPU-") && starts_with_any_case(card.uuid, name)) {
+    if (index ? card.index == index
+              : starts_with_any_case(name, "GPU-") && starts_with_any_case(card.uuid, name)) {
       found.push_back(&card);
     }
   }
@@ -66,6 +64,11 @@ unsigned start_nvml() {
   return count;
 }
 
+bool is_in_mig_mode(nvmlDevice_t card) {
+  unsigned mode = 0, pending = 0;
+  return real::nvmlDeviceGetMigMode(card, &mode, &pending) == NVML_SUCCESS && mode == NVML_DEVICE_MIG_ENABLE;
+}
+
 std::optional<Card> describe_card(unsigned index) {
   Card card;
   card.index = index;
@@ -77,9 +80,7 @@ std::optional<Card> describe_card(unsigned index) {
   real::nvmlDeviceGetName(card.handle, model.data(), model.size());
   card.model = model.data();
   card.memory = driver::memory_of(card.handle);
-  unsigned mode = 0, pending = 0;
-  card.is_in_mig_mode = real::nvmlDeviceGetMigMode(card.handle, &mode, &pending) == NVML_SUCCESS &&
-                        mode == NVML_DEVICE_MIG_ENABLE;
+  card.is_in_mig_mode = is_in_mig_mode(card.handle);
   return card;
 }
 

@@ -26,6 +26,8 @@ void choose_driver(bool simulate);
 // Returns the number of GPUs. Throws, with the cause, if there is no driver or no GPU.
 unsigned start_nvml();
 
+bool is_in_mig_mode(nvmlDevice_t card);
+
 // By nvidia-smi's index, once NVML has started. Nothing if the GPU fails.
 std::optional<Card> describe_card(unsigned index);
 

@@ -8,11 +8,10 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <csignal>
 
-#include "base/file.h"
 #include "host/messages.h"
+#include "host/spawning.h"
 
 namespace aliquot {
 namespace {
@@ -41,11 +40,9 @@ bool becomes_readable(int descriptor, Time deadline) {
 }  // namespace
 
 Child::Child(std::vector<std::string> words, Errors errors) {
-  std::vector<char*> arguments(words.size() + 1);
-  for (size_t index = 0; index < words.size(); ++index) arguments[index] = words[index].data();
   start(
       [&] {
-        execv(arguments[0], arguments.data());
+        execv(words[0].c_str(), pointers_to(words).data());
         throw_errno("cannot start " + words[0]);
       },
       errors);
@@ -54,38 +51,29 @@ Child::Child(std::vector<std::string> words, Errors errors) {
 Child::Child(const std::function<void()>& function, Errors errors) { start(function, errors); }
 
 void Child::start(const std::function<void()>& function, Errors errors) {
-  std::array<int, 2> ends{};
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
-    throw_errno("cannot make a socket pair");
-  socket_ = ends[0];
+  auto [own_end, childs_end] = make_socket_pair();
+  socket_ = std::move(own_end);
   // A file, where a pipe could fill up.
-  if (errors == Errors::kKept) errors_ = memfd_create("errors", MFD_CLOEXEC);
+  if (errors == Errors::kKept) errors_ = File::adopt(memfd_create("errors", MFD_CLOEXEC));
   std::signal(SIGCHLD, SIG_DFL);  // If it were ignored, the status would be lost.
   std::fflush(stdout);
 
   const pid_t parent = getpid();
   pid_ = fork();
-  if (pid_ == 0) {
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (getppid() != parent) _exit(kOwnErrorStatus);
-    close(socket_);
-    dup2(ends[1], STDIN_FILENO);
-    dup2(ends[1], STDOUT_FILENO);
-    if (errors_ >= 0) dup2(errors_, STDERR_FILENO);
-    run_and_exit(function);
-  }
-  close(ends[1]);
+  if (pid_ < 0) throw_errno("cannot start a process");
   if (pid_ > 0) return;
-  close(socket_);
-  if (errors_ >= 0) close(errors_);
-  throw_errno("cannot start a process");
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() != parent) _exit(kOwnErrorStatus);
+  socket_ = File();
+  dup2(childs_end.descriptor(), STDIN_FILENO);
+  dup2(childs_end.descriptor(), STDOUT_FILENO);
+  if (errors_) dup2(errors_.descriptor(), STDERR_FILENO);
+  run_and_exit(function);
 }
 
 Child::~Child() {
   if (!status_) kill(pid_, SIGKILL);
   wait(Clock::now() + 2s);  // A process that is stuck in the kernel's driver does not die.
-  close(socket_);
-  if (errors_ >= 0) close(errors_);
 }
 
 bool Child::wait() { return wait(Time::max()) == 0; }
@@ -99,7 +87,7 @@ std::optional<int> Child::wait(Time deadline) {
 
 void Child::write_line(const std::string& line) {
   const std::string text = line + "\n";
-  send(socket_, text.data(), text.size(), MSG_NOSIGNAL);
+  send(socket_.descriptor(), text.data(), text.size(), MSG_NOSIGNAL);
 }
 
 std::string Child::read_line() {
@@ -110,8 +98,8 @@ std::string Child::read_line() {
 
 std::optional<std::string> Child::read_line(Time deadline) {
   std::string line;
-  for (char letter = 0; becomes_readable(socket_, deadline); line += letter) {
-    has_hung_up_ = read(socket_, &letter, 1) != 1;
+  for (char letter = 0; becomes_readable(socket_.descriptor(), deadline); line += letter) {
+    has_hung_up_ = read(socket_.descriptor(), &letter, 1) != 1;
     if (has_hung_up_) break;
     if (letter == '\n') return line;
   }
@@ -120,7 +108,7 @@ std::optional<std::string> Child::read_line(Time deadline) {
 
 std::string Child::errors() const {
   std::string text(4096, '\0');
-  text.resize(std::max<ssize_t>(pread(errors_, text.data(), text.size(), 0), 0));
+  text.resize(std::max<ssize_t>(pread(errors_.descriptor(), text.data(), text.size(), 0), 0));
   return text;
 }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/clock.h"
+#include "base/file.h"
 
 namespace aliquot {
 
@@ -47,8 +48,8 @@ class Child {
 
   pid_t pid_ = 0;
   std::optional<int> status_;
-  int socket_ = -1;
-  int errors_ = -1;
+  File socket_;
+  File errors_;
   bool has_hung_up_ = false;
 };
 

@@ -5,72 +5,17 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <span>
 #include <stdexcept>
 #include <string_view>
 #include <utility>
 
 #include "elf/program.h"
+#include "host/escapes.h"
 
 namespace aliquot {
 namespace {
 
 namespace fs = std::filesystem;
-using Words = std::span<const std::string>;
-
-// The tables hold their lists as words separated by spaces.
-bool is_among(std::string_view word, std::string_view list) {
-  return !word.empty() && fmt::format(" {} ", list).find(fmt::format(" {} ", word)) != std::string::npos;
-}
-
-// Programs that start a job somewhere Aliquot's library does not follow. In right_way, {} is the program.
-struct Escape {
-  std::string_view programs;
-  std::string_view verbs;  // The subcommands that start a job. Empty if the program always does.
-  std::string_view cause;
-  std::string_view right_way;
-};
-
-// Words that may stand between a program and its verb, as in `docker container run`.
-constexpr std::string_view kVerbGroups = "container compose service stack pod kube task tasks instance job";
-
-constexpr std::string_view kInContainer = "starts the job in a container, which Aliquot does not follow into";
-constexpr std::string_view kInImage =
-    "put Aliquot's folder (the one with bin/ and lib/) into the container, and make the container's command "
-    "`/opt/aliquot/bin/aliquot run ... -- COMMAND`";
-constexpr std::string_view kToScheduler = "hands the job to a scheduler";
-constexpr std::string_view kToDaemon = "hands the job to a daemon";
-constexpr std::string_view kToMachine = "hands the job to another machine";
-constexpr std::string_view kDropsPreload = "drops LD_PRELOAD, which loads Aliquot";
-
-constexpr Escape kEscapes[] = {
-    {"docker podman nerdctl docker-compose podman-compose", "run exec start restart create up deploy play",
-     kInContainer,
-     "give the container a share, as in `aliquot create NAME ... && aliquot cdi NAME --output "
-     "/etc/cdi/aliquot-NAME.json`, then `docker run --device aliquot/share=NAME IMAGE`, likewise with "
-     "podman; an `aliquot run` in there can tighten it"},
-    {"apptainer singularity", "run exec shell start", kInContainer,
-     "bind Aliquot's folder (the one with bin/ and lib/) and run it there, as in `apptainer exec --nv --bind "
-     "FOLDER:/opt/aliquot IMAGE /opt/aliquot/bin/aliquot run ... -- COMMAND`"},
-    {"ctr crictl enroot lxc incus", "run exec start create launch", kInContainer, kInImage},
-    {"kubectl oc", "run exec apply create replace debug rsh", "hands the job to a cluster", kInImage},
-    {"sbatch", "", kToScheduler,
-     "sbatch --wrap 'aliquot run ... -- COMMAND', or the same in the job's script"},
-    // Slurm's daemon starts the tasks, on nodes where this share and its libraries may not exist.
-    {"srun salloc", "", kToScheduler, "srun [OPTIONS] aliquot run ... -- COMMAND"},
-    {"qsub qrsh bsub condor_submit", "", kToScheduler,
-     "put `aliquot run ... -- COMMAND` in the submitted job"},
-    {"at", "", kToDaemon, "echo 'aliquot run ... -- COMMAND' | at TIME"},
-    {"batch", "", kToDaemon, "echo 'aliquot run ... -- COMMAND' | batch"},
-    {"systemd-run run0", "", kToDaemon, "{} [OPTIONS] aliquot run ... -- COMMAND"},
-    {"systemctl", "start restart", kToDaemon, "write ExecStart=aliquot run ... -- COMMAND in the unit"},
-    {"tmux", "new new-session neww new-window splitw split-window send send-keys", kToDaemon,
-     "tmux new-session 'aliquot run ... -- COMMAND'"},
-    {"ssh rsh mosh pdsh clush", "", kToMachine, "ssh HOST aliquot run ... -- COMMAND"},
-    {"mpirun mpiexec", "", kToMachine, "{} [OPTIONS] aliquot run --name NAME ... -- COMMAND"},
-    {"sudo doas pkexec", "", kDropsPreload, "{} aliquot run ... -- COMMAND"},
-    {"su runuser", "", kDropsPreload, "{} USER -c 'aliquot run ... -- COMMAND'"},
-};
 
 // Programs that start the rest of their command line, with their own environment.
 struct Wrapper {
@@ -78,9 +23,6 @@ struct Wrapper {
   std::string_view options_with_value;
   size_t operands = 0;  // Between the options and the command.
 };
-
-constexpr std::string_view kSystemdRunOptions =
-    "-u -p -E --unit --property --setenv --slice --description --uid --gid --nice";
 
 constexpr Wrapper kWrappers[] = {
     {"nohup setsid", ""},
@@ -98,77 +40,6 @@ constexpr Wrapper kWrappers[] = {
     {"systemd-run", kSystemdRunOptions},
 };
 
-struct Option {
-  std::string name;
-  std::string value;
-};
-
-// Removes the leading options from the words, reading them as getopt_long does.
-std::vector<Option> take_options(Words& words, std::string_view with_value) {
-  const auto take_word = [&]() -> std::string {
-    if (words.empty()) return {};
-    const std::string& word = words.front();
-    words = words.subspan(1);
-    return word;
-  };
-  std::vector<Option> options;
-  while (!words.empty() && words.front().starts_with('-')) {
-    const std::string word = take_word();
-    if (word == "--") break;
-    if (const size_t equals = word.find('='); word.starts_with("--") && equals != std::string::npos) {
-      options.push_back({word.substr(0, equals), word.substr(equals + 1)});
-    } else if (word.starts_with("--") || word == "-") {
-      options.push_back({word, is_among(word, with_value) ? take_word() : ""});
-    } else {
-      for (size_t i = 1; i < word.size(); ++i) {
-        Option& option = options.emplace_back(Option{{'-', word[i]}, ""});
-        if (!is_among(option.name, with_value)) continue;
-        option.value = i + 1 < word.size() ? word.substr(i + 1) : take_word();
-        break;
-      }
-    }
-  }
-  return options;
-}
-
-bool has_option(const std::vector<Option>& options, std::string_view names) {
-  return std::any_of(options.begin(), options.end(),
-                     [&](const Option& option) { return is_among(option.name, names); });
-}
-
-// Splits a script into simple commands. It knows quotes and comments, and expands nothing.
-std::vector<std::vector<std::string>> split_script(std::string_view script) {
-  std::vector<std::vector<std::string>> commands(1);
-  bool in_word = false;
-  const auto word = [&]() -> std::string& {
-    if (!std::exchange(in_word, true)) commands.back().emplace_back();
-    return commands.back().back();
-  };
-  char quote = 0;
-  for (size_t i = 0; i < script.size(); ++i) {
-    const char c = script[i];
-    if (c == '\\' && quote != '\'' && i + 1 < script.size()) {
-      if (script[++i] != '\n') word() += script[i];
-    } else if (quote != 0) {
-      if (c == quote) quote = 0;
-      if (quote != 0) word() += c;
-    } else if (c == '\'' || c == '"') {
-      quote = c;
-      word();
-    } else if (c == '#' && !in_word) {
-      i = std::min(script.find('\n', i), script.size()) - 1;
-    } else if (script.substr(i, 2) == "<<") {
-      break;  // What follows is a here-document's text.
-    } else if (std::string_view(" \t;&|()\n").find(c) != std::string_view::npos) {
-      in_word = false;
-      if (c != ' ' && c != '\t') commands.emplace_back();
-    } else {
-      word() += c;
-    }
-  }
-  return commands;
-}
-
 fs::path find_program(const std::string& name, std::string_view search_path) {
   std::error_code ignored;
   if (name.empty()) return {};
@@ -183,60 +54,6 @@ fs::path find_program(const std::string& name, std::string_view search_path) {
     if (not_executable.empty()) not_executable = candidate;
   }
   return not_executable;
-}
-
-[[noreturn]] void refuse_command(std::string_view command, std::string_view cause,
-                                 std::string_view right_way) {
-  throw std::runtime_error(
-      fmt::format("`{}` {}, so the limits would not apply.\nRun Aliquot inside it instead: {}", command,
-                  cause, right_way));
-}
-
-bool only_asks_for_help(Words arguments) {
-  return arguments.size() == 1 && is_among(arguments.front(), "--help -help -h --usage --version -V");
-}
-
-// Whether the arguments keep the job on this machine and in this process tree after all.
-bool stays_here(const std::string& name, Words arguments) {
-  if (name == "systemd-run") {
-    return has_option(take_options(arguments, kSystemdRunOptions), "--scope");
-  }
-  return is_among(name, "mpirun mpiexec") &&
-         std::none_of(arguments.begin(), arguments.end(), [](const std::string& word) {
-           return is_among(word.substr(0, word.find('=')),
-                           "-H -host --host -hosts -hostfile --hostfile -machinefile --machinefile");
-         });
-}
-
-// The tools' options are too many to list, so any word after an option may be its value, and is passed over.
-void refuse_verbs(const Escape& escape, std::string command, Words arguments) {
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    const std::string& word = arguments[i];
-    if (is_among(word, escape.verbs)) {
-      if (only_asks_for_help(arguments.subspan(i + 1))) return;
-      refuse_command(fmt::format("{} {}", command, word), escape.cause, escape.right_way);
-    }
-    const bool may_be_value =
-        i > 0 && arguments[i - 1].starts_with('-') && arguments[i - 1].find('=') == std::string::npos;
-    if (is_among(word, kVerbGroups)) {
-      command.append(" ").append(word);
-    } else if (!word.starts_with('-') && !may_be_value) {
-      return;
-    }
-  }
-}
-
-void refuse_escapes(const fs::path& program, Words arguments) {
-  const std::string name = program.filename();
-  // These are also likely names for a user's own program.
-  if (is_among(name, "at batch") && program.has_parent_path() && program.parent_path().filename() != "bin")
-    return;
-  for (const Escape& escape : kEscapes) {
-    if (!is_among(name, escape.programs) || stays_here(name, arguments)) continue;
-    if (escape.verbs.empty())
-      refuse_command(name, escape.cause, fmt::format(fmt::runtime(escape.right_way), name));
-    refuse_verbs(escape, name, arguments);
-  }
 }
 
 // Follows a command through every program that it is seen to start. Copied for each, as an environment is.
@@ -258,7 +75,7 @@ class Inspector {
     const std::string name = fs::path(words.front()).filename();
     const fs::path program = find_program(words.front(), search_path_);
     Words arguments = words.subspan(1);
-    if (only_asks_for_help(arguments) && is_known_escape(name)) return;
+    if (is_harmless_use_of_escape(name, arguments)) return;
     refuse_escapes(program.empty() ? fs::path(words.front()) : program, arguments);
     inspect_file(program, arguments);
 
@@ -272,11 +89,6 @@ class Inspector {
       take_options(arguments, wrapper.options_with_value);
       inspect(arguments.subspan(std::min(wrapper.operands, arguments.size())));
     }
-  }
-
-  static bool is_known_escape(const std::string& name) {
-    return std::any_of(std::begin(kEscapes), std::end(kEscapes),
-                       [&](const Escape& escape) { return is_among(name, escape.programs); });
   }
 
   void inspect_file(const fs::path& program, Words arguments) const {

@@ -67,10 +67,6 @@ std::optional<std::string> objection(const ShareName& name, const Limits& limits
 
 }  // namespace
 
-double guarantee_on(const Limits& limits, const Card& card) {
-  return limits.allows(card.uuid) ? limits.guarantee.on(card.uuid).value_or(0) : 0;
-}
-
 GuaranteeClaim::GuaranteeClaim(const StateFolder& state, const ShareName& name, const Limits& limits,
                                const Cards& cards)
     : path_(state.own_folder() / (kClaimPrefix + random_word(16))) {

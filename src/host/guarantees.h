@@ -1,6 +1,6 @@
 #pragma once
 
-#include "host/cards.h"
+#include "host/card_limits.h"
 #include "host/state_folder.h"
 
 namespace aliquot {
@@ -25,8 +25,5 @@ class GuaranteeClaim {
   std::filesystem::path path_;
   File file_;
 };
-
-// Zero where the share has none, or does not have the GPU.
-double guarantee_on(const Limits& limits, const Card& card);
 
 }  // namespace aliquot

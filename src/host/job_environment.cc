@@ -19,11 +19,10 @@ void put_first(const char* name, const std::string& entries) {
 }  // namespace
 
 void enter_shares(const std::vector<std::string>& share_folders, const std::filesystem::path& libraries) {
-  if (libraries.string().find_first_of(" :;$") != std::string::npos) {
+  if (!can_preload_from(libraries)) {
     refuse(
         "the dynamic loader cannot preload from {}, whose path has a space, ':', ';' or '$'; move Aliquot, "
-        "or set {} "
-        "to a folder that programs can run from",
+        "or set {} to a folder that programs can run from",
         libraries.string(), kStateDirVariable);
   }
   setenv(kShareVariable, join(share_folders, ":").c_str(), 1);
@@ -32,8 +31,8 @@ void enter_shares(const std::vector<std::string>& share_folders, const std::file
   // Preloading catches programs whose RPATH leads to the driver. The library path catches those that clear
   // LD_PRELOAD or load into a namespace of their own.
   std::vector<std::string> files;
-  for (const char* name : {"libcuda.so.1", "libnvidia-ml.so.1", "libcuda.so", "libnvidia-ml.so"})
-    files.push_back(libraries / name);
+  files.reserve(kLibraryNames.size());
+  for (const char* name : kLibraryNames) files.push_back(libraries / name);
   put_first("LD_PRELOAD", join(files, ":"));
   put_first("LD_LIBRARY_PATH", libraries);
 

@@ -1,22 +1,20 @@
 #include "host/library_cache.h"
 
-#include <fmt/core.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
 #include <cstdio>
 #include <cstdlib>
-#include <cstring>
-#include <stdexcept>
 #include <string>
 #include <vector>
 
 #include "elf/exports.h"
 #include "elf/file.h"
+#include "host/installation.h"
+#include "host/messages.h"
 
 namespace aliquot {
 namespace {
@@ -26,14 +24,10 @@ namespace fs = std::filesystem;
 // Part of the key. Raise it when the same inputs would give a different copy.
 constexpr int kCopyFormat = 1;
 
-// The loader splits LD_PRELOAD or LD_LIBRARY_PATH at the first three, and expands names after the last.
-constexpr const char* kSpecialToLoader = " :;$";
-
 struct stat status_of_input(const fs::path& path) {
   struct stat status {};
-  if (stat(path.c_str(), &status) != 0 || access(path.c_str(), R_OK) != 0) {
-    throw std::runtime_error(fmt::format("cannot read {}: {}", path.string(), std::strerror(errno)));
-  }
+  if (stat(path.c_str(), &status) != 0 || access(path.c_str(), R_OK) != 0)
+    throw_errno("cannot read " + path.string());
   return status;
 }
 
@@ -71,10 +65,8 @@ class Library {
     const ElfFile library = open_library(built_);
     if (driver_.empty()) return library.read<char>(0, library.size());
     const std::set<std::string> names = exported_functions(open_library(driver_), prefix_);
-    if (names.empty()) {
-      throw std::runtime_error(fmt::format("{} is not an NVIDIA driver library: it has no {}* functions",
-                                           driver_.string(), prefix_));
-    }
+    if (names.empty())
+      refuse("{} is not an NVIDIA driver library: it has no {}* functions", driver_.string(), prefix_);
     return copy_with_exports(library, names);
   }
 
@@ -89,14 +81,13 @@ class Library {
 bool is_safe_to_load_from(const fs::path& folder) {
   struct stat status {};
   struct statvfs mount {};
-  return folder.native().find_first_of(kSpecialToLoader) == std::string::npos &&
-         lstat(folder.c_str(), &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == geteuid() &&
-         (status.st_mode & (S_IWGRP | S_IWOTH)) == 0 && statvfs(folder.c_str(), &mount) == 0 &&
-         (mount.f_flag & ST_NOEXEC) == 0;
+  return can_preload_from(folder) && lstat(folder.c_str(), &status) == 0 && S_ISDIR(status.st_mode) &&
+         status.st_uid == geteuid() && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0 &&
+         statvfs(folder.c_str(), &mount) == 0 && (mount.f_flag & ST_NOEXEC) == 0;
 }
 
 bool make_folder(const fs::path& folder) {
-  if (folder.native().find_first_of(kSpecialToLoader) != std::string::npos) return false;
+  if (!can_preload_from(folder)) return false;
   // Through the umask, since a kill before a chmod would leave a folder that others cannot enter.
   const mode_t previous = umask(S_IWGRP | S_IWOTH);
   std::error_code error;
@@ -107,14 +98,9 @@ bool make_folder(const fs::path& folder) {
 }
 
 bool write_and_close(int descriptor, const std::vector<char>& bytes) {
-  size_t done = 0;
-  while (done < bytes.size()) {
-    const ssize_t written = write(descriptor, bytes.data() + done, bytes.size() - done);
-    if (written <= 0) break;
-    done += static_cast<size_t>(written);
-  }
-  const bool readable = fchmod(descriptor, 0755) == 0;
-  return close(descriptor) == 0 && readable && done == bytes.size();
+  const bool is_written =
+      write_all(descriptor, {bytes.data(), bytes.size()}) && fchmod(descriptor, 0755) == 0;
+  return close(descriptor) == 0 && is_written;
 }
 
 // A good copy is never replaced: the loader knows a library by its inode, and could load the new one as well.

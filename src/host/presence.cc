@@ -6,6 +6,7 @@
 #include "base/container.h"
 #include "base/environment.h"
 #include "base/text.h"
+#include "host/numbers.h"
 #include "share/pid_locks.h"
 #include "share/state.h"
 
@@ -44,19 +45,23 @@ std::string value_in(const std::string& environment, const char* name) {
   return at != std::string::npos ? environment.c_str() + at + start.size() : "";
 }
 
-void for_each_environment(FunctionRef<void(int, const std::string&)> visit) {
-  for (const std::string& process : list_folder("/proc")) {
-    if (std::isdigit(static_cast<unsigned char>(name_of(process).front())) == 0) continue;
-    visit(std::stoi(name_of(process)),
-          '\0' + File::try_open(process + "/environ", O_RDONLY).read_up_to(4 << 20));
+std::vector<int> living_pids() {
+  std::vector<int> pids;
+  for (const std::string& entry : list_folder("/proc")) {
+    if (const std::optional<int> pid = parse_number<int>(name_of(entry))) pids.push_back(*pid);
   }
+  return pids;
+}
+
+std::string environment_of(int pid) {
+  return '\0' + File::try_open("/proc/" + std::to_string(pid) + "/environ", O_RDONLY).read_up_to(4 << 20);
 }
 
 std::map<std::string, std::set<int>> shares_in_environments() {
   std::map<std::string, std::set<int>> folders;
-  for_each_environment([&](int pid, const std::string& environment) {
-    for (const std::string& folder : shares_named_in(environment)) folders[folder].insert(pid);
-  });
+  for (const int pid : living_pids()) {
+    for (const std::string& folder : shares_named_in(environment_of(pid))) folders[folder].insert(pid);
+  }
   return folders;
 }
 

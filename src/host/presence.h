@@ -7,7 +7,6 @@
 #include <set>
 #include <string>
 
-#include "base/function_ref.h"
 #include "share/lease.h"
 #include "share/state_reader.h"
 
@@ -21,8 +20,9 @@ struct CudaProcess {
 bool has_cuda_processes(const std::string& folder);
 std::vector<CudaProcess> cuda_processes(const std::string& folder, const StateReader& state);
 
-// Gives each PID with the environment that it started with, which begins with a NUL.
-void for_each_environment(FunctionRef<void(int, const std::string&)> visit);
+std::vector<int> living_pids();
+// The one that it started with, after a NUL. Empty but for that if it cannot be read.
+std::string environment_of(int pid);
 std::string value_in(const std::string& environment, const char* name);
 
 // PIDs by share folder. Programs may close inherited descriptors, and with them the lease, yet still start

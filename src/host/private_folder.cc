@@ -6,7 +6,7 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#include "base/file.h"
+#include "host/files.h"
 #include "host/share_files.h"
 #include "share/layout.h"
 
@@ -46,14 +46,12 @@ bool is_private(const fs::path& folder) {
 }
 
 std::optional<fs::path> private_folder_for(const fs::path& user_folder) {
-  std::error_code missing;
-  const fs::path apart =
-      fs::canonical("/var/tmp", missing) /
-      fmt::format("aliquot-{}-{:08x}", geteuid(), layout::key_of(user_folder.string()) >> 32);
+  const fs::path apart = resolved("/var/tmp") / fmt::format("aliquot-{}-{:08x}", geteuid(),
+                                                            layout::key_of(user_folder.string()) >> 32);
   // Once made it stays in use, so that later jobs find the MPS of earlier ones.
-  if (!missing && is_private(apart)) return apart;
+  if (apart.is_absolute() && is_private(apart)) return apart;
   if (is_private(user_folder)) return user_folder;
-  if (!missing && make_folder_with_mode(apart, 0755) && is_private(apart)) return apart;
+  if (apart.is_absolute() && make_folder_with_mode(apart, 0755) && is_private(apart)) return apart;
   return std::nullopt;
 }
 
@@ -78,13 +76,6 @@ void take_over(const fs::path& state_folder) {
   for (const char* list : {"system.posix_acl_access", "system.posix_acl_default"})
     fremovexattr(folder.descriptor(), list);
   fchmod(folder.descriptor(), kForAll);
-}
-
-bool make_folder_with_mode(const fs::path& path, mode_t mode) {
-  const mode_t mask = umask(0);
-  const int result = mkdir(path.c_str(), mode);
-  umask(mask);
-  return result == 0 || errno == EEXIST;
 }
 
 }  // namespace aliquot

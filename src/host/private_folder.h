@@ -23,8 +23,4 @@ std::optional<std::filesystem::path> library_cache_for(const std::filesystem::pa
 // folder in it is private. Any other folder is left as it is.
 void take_over(const std::filesystem::path& state_folder);
 
-// With exactly that mode from the first moment, since another user may look at once. True if the name is
-// taken already; otherwise errno has the cause of a failure.
-bool make_folder_with_mode(const std::filesystem::path& path, mode_t mode);
-
 }  // namespace aliquot

@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/clock.h"
+#include "host/files.h"
 #include "host/messages.h"
 #include "host/presence.h"
 #include "host/share_files.h"
@@ -14,9 +14,7 @@
 namespace aliquot {
 namespace {
 
-std::string path_in(const File& folder, const std::string& file) {
-  return fmt::format("/proc/self/fd/{}/{}", folder.descriptor(), file);
-}
+std::string path_to(const File& folder) { return fmt::format("/proc/self/fd/{}", folder.descriptor()); }
 
 File try_open_folder(const std::string& path) {
   return File::try_open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
@@ -37,31 +35,29 @@ ShareEditor::ShareEditor(const StateFolder& state, ShareName name)
   user_folder_ = try_open_folder(folder_.parent_path());
   const std::optional<FileFacts> facts = facts_of(user_folder_.descriptor());
   if (facts && facts->owner == name_.owner)
-    share_folder_ = try_open_folder(path_in(user_folder_, name_.name));
+    share_folder_ = try_open_folder(path_to(user_folder_) + "/" + name_.name);
   if (!share_folder_ || !(is_kept(folder_) || has_processes(folder_)))
     refuse("there is no share '{}'", name_.label());
 
   // Private, or any user could hold up the owner with a read lock.
-  lock_ = open_or_create("lock", 0600);
-  for (const Time end = Clock::now() + 5s; !lock_.try_lock_byte(0); sleep_for(1ms)) {
-    if (Clock::now() > end)
-      refuse("another command is changing the share '{}', and seems to be stopped", name_.label());
-  }
+  lock_ = open_or_create(held_folder() + "/lock", 0600);
+  if (!lock_within(lock_, 5s))
+    refuse("another command is changing the share '{}', and seems to be stopped", name_.label());
   if (!is_same(share_folder_, try_open_folder(folder_)))
     refuse("the share '{}' has just been removed", name_.label());
 }
 
-std::string ShareEditor::path_of(const std::string& file) const { return path_in(share_folder_, file); }
+std::string ShareEditor::held_folder() const { return path_to(share_folder_); }
 
-File ShareEditor::open_or_create(const std::string& file, mode_t mode) const {
-  File opened = File::try_open(path_of(file), O_RDWR | O_CREAT | O_EXCL, mode);
+File ShareEditor::open_or_create(const std::string& path, mode_t mode) const {
+  File opened = File::try_open(path, O_RDWR | O_CREAT | O_EXCL, mode);
   if (!opened) {
-    if (errno == EEXIST) opened = File::try_open(path_of(file), O_RDWR | O_NOFOLLOW);
+    if (errno == EEXIST) opened = File::try_open(path, O_RDWR | O_NOFOLLOW);
   } else if (fchmod(opened.descriptor(), mode) != 0 ||
              (!name_.is_own() && fchown(opened.descriptor(), name_.owner, -1) != 0)) {
     opened = File();
   }
-  if (!opened) throw_errno("cannot open " + (folder_ / file).string());
+  if (!opened) throw_errno("cannot open " + (folder_ / name_of(path)).string());
   return opened;
 }
 
@@ -72,7 +68,7 @@ bool ShareEditor::binds_caller() const {
 }
 
 Limits ShareEditor::read() const {
-  const File policy = File::try_open(path_of("policy"), O_RDONLY | O_NOFOLLOW);
+  const File policy = File::try_open(policy_path(held_folder()), O_RDONLY | O_NOFOLLOW);
   if (!policy) throw_errno("cannot open " + policy_path(folder_));
   try {
     return parse_policy(policy.read_up_to(64 << 10));
@@ -82,11 +78,11 @@ Limits ShareEditor::read() const {
 }
 
 void ShareEditor::write(const Limits& limits) const {
-  const std::string draft = path_of("policy.new");
+  const std::string path = policy_path(held_folder()), draft = path + ".new";
   unlink(draft.c_str());
   try {
     write_policy(draft, limits, name_.owner);
-    if (rename(draft.c_str(), path_of("policy").c_str()) != 0) throw_errno("cannot replace it");
+    if (rename(draft.c_str(), path.c_str()) != 0) throw_errno("cannot replace it");
   } catch (const std::runtime_error& error) {
     unlink(draft.c_str());
     refuse("{} is unchanged: {}", policy_path(folder_), error.what());
@@ -95,7 +91,7 @@ void ShareEditor::write(const Limits& limits) const {
 }
 
 File ShareEditor::open_state() const {
-  File state = File::try_open(path_of("state"), O_RDWR | O_NOFOLLOW);
+  File state = File::try_open(SharedState::path_in(held_folder()), O_RDWR | O_NOFOLLOW);
   const std::optional<FileFacts> facts = facts_of(state.descriptor());
   const bool is_state = facts && facts->size == sizeof(layout::State) &&
                         state.read_up_to(layout::kVersion.size()) == layout::kVersion;
@@ -103,13 +99,13 @@ File ShareEditor::open_state() const {
 }
 
 void ShareEditor::open_to_containers(const std::string& container_file) const {
-  const File state = File::try_open(path_of("state"), O_RDONLY | O_NOFOLLOW);
+  const File state = File::try_open(SharedState::path_in(held_folder()), O_RDONLY | O_NOFOLLOW);
   const std::optional<FileFacts> facts = facts_of(state.descriptor());
   // Without access control lists, root gives a share away by giving away this file.
-  if (!facts || (facts->owner != name_.owner && name_.owner != 0) || !has_usable_state(path_of("."))) {
+  if (!facts || (facts->owner != name_.owner && name_.owner != 0) || !has_usable_state(held_folder())) {
     refuse("{} is damaged, or is not its owner's", SharedState::path_in(folder_));
   }
-  const std::string path = container_file_in(path_of(".")), draft = path + ".new";
+  const std::string path = container_file_in(held_folder()), draft = path + ".new";
   unlink(draft.c_str());
   const File file = create_file(draft, container_file);
   keep_from_cleaner(file);
@@ -122,19 +118,19 @@ void ShareEditor::open_to_containers(const std::string& container_file) const {
 
 void ShareEditor::remove(Evidence evidence) const {
   // Holding the lease alone keeps newcomers out.
-  const File lease = open_or_create("lease", 0644);
+  const File lease = open_or_create(lease_in(held_folder()), 0644);
   const bool may_look = evidence == Evidence::kLocksAndEnvironments;
   if (!lease.try_lock_byte(0) || has_cuda_processes(folder_) ||
       (may_look && shares_in_environments().contains(folder_))) {
     refuse("the share '{}' still has {}", name_.label(),
            may_look ? describe_processes(folder_) : "processes");
   }
-  const std::string scratch = path_in(user_folder_, scratch_name());
-  if (rename(path_in(user_folder_, name_.name).c_str(), scratch.c_str()) != 0) {
+  const std::string scratch = path_to(user_folder_) + "/" + scratch_name();
+  if (rename((path_to(user_folder_) + "/" + name_.name).c_str(), scratch.c_str()) != 0) {
     throw_errno("cannot remove " + folder_.string());
   }
   // Not recursive. Whatever else the owner put there is left for their own collection.
-  for (const std::string& file : list_folder(path_of("."))) unlink(file.c_str());
+  for (const std::string& file : list_folder(held_folder())) unlink(file.c_str());
   rmdir(scratch.c_str());
 }
 

@@ -35,8 +35,9 @@ class ShareEditor {
   void remove(Evidence evidence = Evidence::kLocksAndEnvironments) const;
 
  private:
-  std::string path_of(const std::string& file) const;
-  File open_or_create(const std::string& file, mode_t mode) const;
+  // A path that leads to the folder that was opened, wherever it is by now.
+  std::string held_folder() const;
+  File open_or_create(const std::string& path, mode_t mode) const;
 
   ShareName name_;
   std::filesystem::path folder_;

@@ -4,11 +4,11 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <charconv>
 #include <random>
 
 #include "base/file.h"
 #include "host/messages.h"
+#include "host/numbers.h"
 
 namespace aliquot {
 namespace {
@@ -22,11 +22,8 @@ bool is_name_letter(char letter) {
 }
 
 std::optional<unsigned> as_uid(std::string_view text) {
-  unsigned uid = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), uid);
-  if (error != std::errc{} || end != text.data() + text.size() || uid == static_cast<uid_t>(-1))
-    return std::nullopt;
-  return uid;
+  const std::optional<unsigned> uid = parse_number<unsigned>(text);
+  return uid != static_cast<uid_t>(-1) ? uid : std::nullopt;
 }
 
 }  // namespace

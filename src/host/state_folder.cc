@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/environment.h"
+#include "host/files.h"
 #include "host/messages.h"
 #include "host/presence.h"
 #include "host/private_folder.h"
@@ -29,11 +30,6 @@ void make_folder(const fs::path& path, mode_t mode) {
     throw_errno(
         fmt::format("cannot create {} ({} moves the state folder)", path.string(), kStateDirVariable));
   }
-}
-
-void remove_quietly(const fs::path& path) {
-  std::error_code ignored;
-  fs::remove_all(path, ignored);
 }
 
 // A link is not a folder.

@@ -10,7 +10,6 @@
 #include "kube/pod_resources.h"
 #include "kube/slots_service.h"
 #include "kube/socket_server.h"
-#include "monitor/listener.h"
 
 namespace aliquot::kube {
 namespace {
@@ -24,7 +23,7 @@ void remove_dead_sockets(const std::filesystem::path& folder) {
     if (!name_of(path).starts_with(kSlotsSocketPrefix) || !path.ends_with(".sock")) continue;
     sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
     path.copy(address.sun_path, sizeof address.sun_path - 1);
-    const monitor::Socket probe(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+    const File probe = File::adopt(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
     if (connect(probe.descriptor(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 &&
         errno == ECONNREFUSED)
       unlink(path.c_str());

@@ -49,7 +49,7 @@ bool is_worth_retrying(ssize_t result) { return result < 0 && (errno == EAGAIN |
 // It asks, is answered, and hangs up. To close first, with some of its bytes unread, would reset the
 // connection and could destroy the reply.
 struct Client {
-  Socket socket;  // closed once it is done with
+  File socket;  // closed once it is done with
   Time deadline;
   Time served_at;  // when it connected, or last took some of its reply
   std::string request;
@@ -65,7 +65,7 @@ struct Client {
   void read_some() {
     std::array<char, 4096> block{};
     const ssize_t count = recv(socket.descriptor(), block.data(), block.size(), 0);
-    if (count <= 0 && !is_worth_retrying(count)) socket = Socket();
+    if (count <= 0 && !is_worth_retrying(count)) socket = File();
     if (count > 0 && !is_answered) request.append(block.data(), count);
   }
 
@@ -80,7 +80,7 @@ struct Client {
 
   void write_some() {
     const ssize_t count = send(socket.descriptor(), unsent.data(), unsent.size(), MSG_NOSIGNAL);
-    if (count < 0 && !is_worth_retrying(count)) socket = Socket();
+    if (count < 0 && !is_worth_retrying(count)) socket = File();
     if (count < 0) return;
     served_at = Clock::now();
     unsent.remove_prefix(count);

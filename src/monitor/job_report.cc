@@ -134,8 +134,7 @@ std::string format_report(const JobRecord& record, const Limits& limits, Duratio
   if (is_shared) {
     text +=
         "The job joined a share, so these figures include the share's other jobs, and the peak and the "
-        "busiest "
-        "moment may be from before it.\n";
+        "busiest moment may be from before it.\n";
   }
   return text;
 }

@@ -2,16 +2,14 @@
 
 #include <netdb.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include <array>
 #include <cerrno>
-#include <charconv>
 #include <cstring>
 #include <memory>
 
-#include "base/file.h"
 #include "host/messages.h"
+#include "host/numbers.h"
 #include "monitor/printable.h"
 
 namespace aliquot::monitor {
@@ -36,9 +34,7 @@ Addresses resolve_address(const std::string& address) {
   } else if (host.find_first_of(":[]/ ") != std::string::npos) {
     refuse("write PORT, :PORT, HOST:PORT or [IPV6]:PORT");
   }
-  std::uint16_t number = 0;
-  const auto [end, error] = std::from_chars(port.data(), port.data() + port.size(), number);
-  if (error != std::errc{} || end != port.data() + port.size())
+  if (!parse_number<std::uint16_t>(port))
     refuse("it must end in a port from 0 to 65535, as in 9464 or localhost:9464");
 
   addrinfo* found = nullptr;
@@ -49,12 +45,12 @@ Addresses resolve_address(const std::string& address) {
 }
 
 // Takes the first of a host's addresses that this machine has, IPv4 before IPv6.
-Socket listen_on(const Addresses& addresses) {
+File listen_on(const Addresses& addresses) {
   int cause = EADDRNOTAVAIL;
   for (const int family : {AF_INET, AF_INET6}) {
     for (const addrinfo* each = addresses.get(); each != nullptr; each = each->ai_next) {
       if (each->ai_family != family) continue;
-      Socket socket(::socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+      File socket = File::adopt(::socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
       const int descriptor = socket.descriptor(), yes = 1;
       // Without SO_REUSEADDR, the connections of a server that has ended hold its port for a minute.
       if (socket && setsockopt(descriptor, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes) == 0 &&
@@ -69,10 +65,6 @@ Socket listen_on(const Addresses& addresses) {
 }
 
 }  // namespace
-
-Socket::~Socket() {
-  if (descriptor_ >= 0) close(descriptor_);
-}
 
 Listener::Listener(const std::string& address, const char* source) try
     : socket_(listen_on(resolve_address(address))) {
@@ -95,8 +87,8 @@ std::string Listener::address() const {
   return fmt::format("{}:{}", host.data(), port.data());
 }
 
-Socket Listener::accept() const {
-  return Socket(accept4(descriptor(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+File Listener::accept() const {
+  return File::adopt(accept4(descriptor(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
 }
 
 }  // namespace aliquot::monitor

@@ -10,10 +10,12 @@
 
 #include "base/environment.h"
 #include "base/text.h"
-#include "driver/locate.h"
+#include "host/driver_files.h"
+#include "host/files.h"
 #include "host/messages.h"
 #include "host/presence.h"
 #include "host/share_name.h"
+#include "host/spawning.h"
 
 namespace aliquot::mps {
 namespace {
@@ -54,14 +56,7 @@ bool is_part_of_mps(pid_t pid) {
 }
 
 fs::path control_program() {
-  // Where the driver has a tree of its own, such as /usr/local/nvidia, that may not be on the PATH.
-  const fs::path libraries = fs::absolute(driver::locate(driver::kNvmlSoname).value()).parent_path();
-  std::vector<std::string> folders = {libraries, libraries.parent_path() / "bin"};
-  for (std::string& folder : split(variable("PATH") + ":/usr/bin", ":")) folders.push_back(std::move(folder));
-  for (const std::string& folder : folders) {
-    if (fs::path program = fs::absolute(folder) / kControl; access(program.c_str(), X_OK) == 0)
-      return program;
-  }
+  if (std::optional<fs::path> program = find_driver_program(kControl)) return std::move(*program);
   refuse(
       "--concurrent needs NVIDIA's MPS, and {} is neither on the PATH nor beside the driver; it comes in the "
       "driver's package of compute utilities",
@@ -74,26 +69,23 @@ void detach(const File& input, const File& output) {
   dup2(output.descriptor(), STDOUT_FILENO);
   dup2(output.descriptor(), STDERR_FILENO);
   // Or whoever reads a pipe of the job's would wait for this process too.
-  for (const std::string& path : list_folder("/proc/self/fd")) {
-    if (const int descriptor = std::stoi(name_of(path)); descriptor > STDERR_FILENO)
-      fcntl(descriptor, F_SETFD, FD_CLOEXEC);
+  for (const int descriptor : open_descriptors()) {
+    if (descriptor > STDERR_FILENO) fcntl(descriptor, F_SETFD, FD_CLOEXEC);
   }
-  sigset_t none{};
-  sigemptyset(&none);
-  sigprocmask(SIG_SETMASK, &none, nullptr);
+  unblock_all_signals();
   if (chdir("/") != 0) throw_errno("cannot leave the job's folder");
 }
 
-std::vector<Daemon> Daemon::all_in(const fs::path& user_folder) {
+std::vector<Daemon> Daemon::all_in(const fs::path& private_folder) {
   std::vector<Daemon> daemons;
-  for (const fs::directory_entry& entry : fs::directory_iterator(user_folder)) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(private_folder)) {
     if (entry.path().filename().string().starts_with(kFolderPrefix)) daemons.emplace_back(entry.path());
   }
   return daemons;
 }
 
-Daemon Daemon::create(const fs::path& user_folder, const std::vector<std::string>& gpus) {
-  const fs::path folder = user_folder / (std::string(kFolderPrefix) + random_word(6));
+Daemon Daemon::create(const fs::path& private_folder, const std::vector<std::string>& gpus) {
+  const fs::path folder = private_folder / (std::string(kFolderPrefix) + random_word(6));
   if (folder.string().size() + kLongestSocket.size() >= sizeof(sockaddr_un::sun_path)) {
     refuse("--concurrent: the path {} is too long for the sockets of MPS; set {} to a shorter one",
            folder.string(), kStateDirVariable);
@@ -109,23 +101,21 @@ std::vector<std::string> Daemon::gpus() const {
 
 Daemon::Processes Daemon::processes() const {
   Processes found;
-  for_each_environment([&](int pid, const std::string& environment) {
-    if (value_in(environment, kPipeVariable) == folder_.string())
+  for (const pid_t pid : living_pids()) {
+    if (value_in(environment_of(pid), kPipeVariable) == folder_.string())
       (is_part_of_mps(pid) ? found.own : found.clients).push_back(pid);
-  });
+  }
   return found;
 }
 
 // Files, where pipes would be kept open by the daemon.
-bool Daemon::control(const std::vector<std::string>& flags, const std::string& command) const {
+bool Daemon::control(std::vector<std::string> words, const std::string& command) const {
   const fs::path program = control_program();
   if (!write_all(File::open(folder_ / "command", O_WRONLY | O_CREAT | O_TRUNC, 0600).descriptor(), command))
     throw_errno("cannot write in " + folder_.string());
   const File input = File::open(folder_ / "command", O_RDONLY);
   const File output = File::open(folder_ / "answer", O_WRONLY | O_CREAT | O_TRUNC | O_APPEND, 0600);
-  std::vector<const char*> words = {program.c_str()};
-  for (const std::string& flag : flags) words.push_back(flag.c_str());
-  words.push_back(nullptr);
+  words.insert(words.begin(), program);
 
   const auto on_child = std::signal(SIGCHLD, SIG_DFL);  // If it were ignored, the status would be lost.
   const pid_t child = fork();
@@ -137,7 +127,7 @@ bool Daemon::control(const std::vector<std::string>& flags, const std::string& c
     setenv("CUDA_VISIBLE_DEVICES", join(gpus(), ",").c_str(), 1);
     // The daemon looks for its server on the PATH.
     setenv("PATH", (program.parent_path().string() + ":" + variable("PATH")).c_str(), 1);
-    execv(program.c_str(), const_cast<char**>(words.data()));
+    execv(program.c_str(), pointers_to(words).data());
     std::perror(program.c_str());
     _exit(kOwnErrorStatus);
   }
@@ -164,8 +154,7 @@ void Daemon::stop() const {
     // The signal does as well.
   }
   for (const pid_t pid : processes().own) kill(pid, SIGTERM);
-  std::error_code left_for_the_next_keeper;
-  fs::remove_all(folder_, left_for_the_next_keeper);
+  remove_quietly(folder_);
 }
 
 }  // namespace aliquot::mps

@@ -1,6 +1,6 @@
 #pragma once
 
-// One private instance of NVIDIA's Multi-Process Service: a folder, and the control daemon that listens
+// One instance of NVIDIA's Multi-Process Service: a folder, and the control daemon that listens
 // there.
 
 #include <filesystem>
@@ -15,10 +15,10 @@ constexpr const char* kPipeVariable = "CUDA_MPS_PIPE_DIRECTORY";
 
 class Daemon {
  public:
-  // Those of a user's folder, running or not.
-  static std::vector<Daemon> all_in(const std::filesystem::path& user_folder);
+  // Those of a user's private folder, running or not.
+  static std::vector<Daemon> all_in(const std::filesystem::path& private_folder);
   // Makes the folder alone.
-  static Daemon create(const std::filesystem::path& user_folder, const std::vector<std::string>& gpus);
+  static Daemon create(const std::filesystem::path& private_folder, const std::vector<std::string>& gpus);
 
   explicit Daemon(std::filesystem::path folder) : folder_(std::move(folder)) {}
 
@@ -40,7 +40,7 @@ class Daemon {
   };
 
   Processes processes() const;
-  bool control(const std::vector<std::string>& flags, const std::string& command) const;
+  bool control(std::vector<std::string> words, const std::string& command) const;
 
   std::filesystem::path folder_;
 };

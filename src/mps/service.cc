@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "host/files.h"
 #include "host/installation.h"
 #include "host/messages.h"
 #include "host/presence.h"
@@ -19,12 +20,9 @@ constexpr Duration kLongestWaitForLock = 20s;
 File open_lock(const std::filesystem::path& path) { return File::open(path, O_RDWR | O_CREAT, 0600); }
 
 // Closed if it could not be had in time.
-File take_users_lock(const std::filesystem::path& user_folder) {
-  File lock = open_lock(user_folder / ".mps.lock");
-  for (const Time end = Clock::now() + kLongestWaitForLock; Clock::now() < end; sleep_for(5ms)) {
-    if (lock.try_lock_byte(0)) return lock;
-  }
-  return {};
+File take_users_lock(const std::filesystem::path& private_folder) {
+  File lock = open_lock(private_folder / ".mps.lock");
+  return lock_within(lock, kLongestWaitForLock) ? std::move(lock) : File();
 }
 
 bool has_any_of(const Limits& limits, const std::vector<std::string>& gpus) {
@@ -41,8 +39,7 @@ void check_no_other_users(const StateFolder& state, const Cards& cards) {
     const auto refuse_for = [&](unsigned owner, const std::string& what) {
       refuse(
           "--concurrent: MPS serves one user, and on GPU {} it belongs to {} ({}); leave the flag out to "
-          "take "
-          "turns, or choose another GPU",
+          "take turns, or choose another GPU",
           card.index, user_name(owner), what);
     };
     for (const Share& share : state.live_shares()) {

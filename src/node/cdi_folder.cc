@@ -1,8 +1,8 @@
 #include "node/cdi_folder.h"
 
 #include "base/text.h"
+#include "host/files.h"
 #include "host/messages.h"
-#include "node/files.h"
 #include "share/layout.h"
 
 namespace aliquot::node {

@@ -9,19 +9,14 @@
 #include "driver/cuda_queries.h"
 #include "driver/locate.h"
 #include "host/child.h"
+#include "host/driver_files.h"
+#include "host/files.h"
 #include "host/messages.h"
-#include "node/files.h"
 
 namespace aliquot::node {
 namespace {
 
 namespace fs = std::filesystem;
-
-#if defined(__x86_64__)
-constexpr const char* kArchitectureFolder = "usr/lib/x86_64-linux-gnu";
-#elif defined(__aarch64__)
-constexpr const char* kArchitectureFolder = "usr/lib/aarch64-linux-gnu";
-#endif
 
 constexpr std::string_view kLibraryFolders =
     "usr/lib64 usr/lib lib64 lib usr/local/nvidia/lib64 usr/local/lib home/kubernetes/bin/nvidia/lib64 .";

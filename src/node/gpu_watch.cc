@@ -25,11 +25,6 @@ Bytes usable_memory(const Card& card) {
   return card.memory ? (card.memory->total - reserved) / kMiB * kMiB : 0;
 }
 
-bool is_in_mig_mode(nvmlDevice_t card) {
-  unsigned mode = 0, pending = 0;
-  return real::nvmlDeviceGetMigMode(card, &mode, &pending) == NVML_SUCCESS && mode == NVML_DEVICE_MIG_ENABLE;
-}
-
 unsigned start_driver() try { return start_nvml(); } catch (const std::runtime_error& error) {
   throw NoDriver(error.what());
 }

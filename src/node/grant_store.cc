@@ -4,11 +4,11 @@
 #include <unistd.h>
 
 #include "container/ingredients.h"
+#include "host/files.h"
 #include "host/messages.h"
 #include "host/share_editor.h"
 #include "host/share_files.h"
 #include "node/admission.h"
-#include "node/files.h"
 #include "node/record.h"
 #include "share/policy.h"
 

@@ -15,9 +15,8 @@ namespace {
 namespace fs = std::filesystem;
 
 std::vector<std::string> files_to_copy(bool with_simulator) {
-  std::vector<std::string> files = {"bin/aliquot"};
-  for (const char* name : {"cdi-hook", "libcuda.so", "libcuda.so.1", "libnvidia-ml.so", "libnvidia-ml.so.1"})
-    files.push_back(fs::path("lib/aliquot") / name);
+  std::vector<std::string> files = {"bin/aliquot", "lib/aliquot/cdi-hook"};
+  for (const char* name : kLibraryNames) files.push_back(fs::path("lib/aliquot") / name);
   if (with_simulator)
     files.insert(files.end(), {"lib/aliquot/sim/libcuda.so.1", "lib/aliquot/sim/libnvidia-ml.so.1"});
   return files;
@@ -64,8 +63,7 @@ void HostCopy::remove_others(const std::set<std::string>& needed, const HostLock
   const std::string current =
       fs::read_symlink(folder_.parent_path().parent_path() / "current", tried_again_later).filename();
   for (const std::string& copy : list_folder(folder_.parent_path())) {
-    if (name_of(copy) != current && !needed.contains(name_of(copy)) && !is_leased(copy))
-      fs::remove_all(copy, tried_again_later);
+    if (name_of(copy) != current && !needed.contains(name_of(copy)) && !is_leased(copy)) remove_quietly(copy);
   }
 }
 

@@ -5,7 +5,7 @@
 
 #include <set>
 
-#include "node/files.h"
+#include "node/host_lock.h"
 
 namespace aliquot::node {
 

@@ -1,6 +1,5 @@
 #include "profile/process_trace.h"
 
-#include <cxxabi.h>
 #include <fmt/core.h>
 
 #include <cstring>
@@ -10,6 +9,7 @@
 #include <unordered_map>
 
 #include "base/text.h"
+#include "host/demangle.h"
 #include "monitor/printable.h"
 #include "profile/records.h"
 
@@ -25,13 +25,6 @@ constexpr size_t kWorkHeld = 1 << 15;
 constexpr size_t kCallsKept = 1 << 19;
 
 Time time_at(std::int64_t nanoseconds) { return Time(Duration(nanoseconds)); }
-
-std::string demangled(const std::string& name) {
-  if (!name.starts_with("_Z")) return name;  // Or "f" would become "float".
-  const std::unique_ptr<char, void (*)(void*)> plain(
-      abi::__cxa_demangle(name.c_str(), nullptr, nullptr, nullptr), std::free);
-  return plain ? plain.get() : name;
-}
 
 std::string uuid_text(const record::Device& device) {
   std::string text = "GPU";

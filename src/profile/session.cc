@@ -1,10 +1,9 @@
 #include "profile/session.h"
 
-#include <fcntl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/environment.h"
+#include "host/files.h"
 #include "host/installation.h"
 #include "host/messages.h"
 #include "profile/process_trace.h"
@@ -27,35 +26,7 @@ ScratchFolder::ScratchFolder() {
   path_ = pattern;
 }
 
-ScratchFolder::~ScratchFolder() {
-  std::error_code ignored;
-  std::filesystem::remove_all(path_, ignored);
-}
-
-Output::Output(const std::optional<std::string>& path) {
-  if (path == "-") refuse("--output: stdout is the job's; name a file");
-  for (int number = 1; !file_; ++number) {
-    path_ =
-        path.value_or(number == 1 ? "aliquot-profile.json" : fmt::format("aliquot-profile-{}.json", number));
-    file_ = File::try_open(path_, O_WRONLY | O_CREAT | O_EXCL, 0666);
-    is_removed_ = static_cast<bool>(file_);
-    if (!file_ && errno == EEXIST && !path) continue;
-    if (!file_ && errno == EEXIST) file_ = File::try_open(path_, O_WRONLY | O_CREAT, 0666);
-    if (!file_) throw_errno("cannot write the profile to '" + path_ + "'");
-  }
-  fcntl(file_.descriptor(), F_SETFL, 0);  // Writes to a pipe must wait.
-}
-
-Output::~Output() {
-  if (is_removed_) unlink(path_.c_str());
-}
-
-TraceFile Output::start(Time origin) {
-  const std::optional<FileFacts> facts = facts_of(file_.descriptor());
-  if (facts && S_ISREG(facts->mode) && ftruncate(file_.descriptor(), 0) != 0)
-    throw_errno("cannot write " + path_);
-  return {file_, path_, origin};
-}
+ScratchFolder::~ScratchFolder() { remove_quietly(path_); }
 
 Session::Session(const std::vector<std::string>& share_folders, const Cards& cards) : cards_(cards) {
   const std::filesystem::path library = library_folder() / "libaliquot-profile.so";

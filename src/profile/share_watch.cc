@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "host/card_limits.h"
 #include "share/policy.h"
 
 namespace aliquot::profile {
@@ -22,9 +23,7 @@ std::vector<ShareWatch::Sample> ShareWatch::read_share() {
     Sample& sample = samples.emplace_back();
     sample.time = Clock::now();
     sample.card = samples.size() - 1;
-    const std::optional<MemorySize> size = limits.memory.on(card.uuid);
-    if (size && (size->percent == 0 || card.memory))
-      sample.quota = to_bytes(size->of(card.memory ? card.memory->total : 0));
+    if (const std::optional<Bytes> quota = quota_on(limits, card)) sample.quota = *quota;
 
     const std::optional<size_t> index = state ? state->find_account(card.uuid) : std::nullopt;
     if (!state || !index || !state->read_account(*index, *account_)) continue;

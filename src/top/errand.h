@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "base/file.h"
+
 namespace aliquot::top {
 
 // This program, run again with other arguments. So a change passes every check of `aliquot set`, what that
@@ -14,19 +16,16 @@ namespace aliquot::top {
 class Errand {
  public:
   explicit Errand(std::vector<std::string> arguments);
-  Errand(const Errand&) = delete;
-  Errand& operator=(const Errand&) = delete;
-  ~Errand();
 
   // Can be read when there is news.
-  int descriptor() const { return output_; }
+  int descriptor() const { return output_.descriptor(); }
   // Whether it succeeded, or nothing while it runs. Does not wait. Call it no more once it has answered.
   std::optional<bool> outcome();
   const std::string& said() const { return said_; }
 
  private:
   pid_t pid_ = 0;
-  int output_ = -1;
+  File output_;
   std::string said_;
 };
 

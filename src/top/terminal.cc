@@ -110,12 +110,17 @@ bool has_full_terminal() {
   return isatty(STDIN_FILENO) != 0 && isatty(STDOUT_FILENO) != 0 && !kind.empty() && kind != "dumb";
 }
 
-std::optional<Size> terminal_size() {
+std::optional<Size> reported_size() {
   winsize size{};
   if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0) return std::nullopt;
-  // A serial line does not know its size.
-  if (size.ws_col == 0 || size.ws_row == 0) return Size{80, 24};
-  return Size{std::min<int>(size.ws_col, kLargestSide), std::min<int>(size.ws_row, kLargestSide)};
+  return Size{size.ws_col, size.ws_row};
+}
+
+std::optional<Size> terminal_size() {
+  const std::optional<Size> size = reported_size();
+  if (!size) return std::nullopt;
+  if (size->columns == 0 || size->rows == 0) return Size{80, 24};
+  return Size{std::min(size->columns, kLargestSide), std::min(size->rows, kLargestSide)};
 }
 
 Terminal::Terminal() : look_{variable("NO_COLOR").empty(), has_utf8_locale()} {

@@ -17,7 +17,9 @@ namespace aliquot::top {
 
 // Whether there is a terminal with a keyboard and a cursor that moves.
 bool has_full_terminal();
-// Of standard output; nothing if that is no terminal.
+// Of standard output, as it reports it; nothing if that is no terminal. A serial line reports zeros.
+std::optional<Size> reported_size();
+// The same, made fit to draw in.
 std::optional<Size> terminal_size();
 
 class Terminal {

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "host/messages.h"
+#include "host/numbers.h"
 
 namespace aliquot::kube {
 namespace {
@@ -30,10 +31,8 @@ std::optional<Scale> scale_of(std::string_view suffix) {
   }
   if (suffix[0] != 'e' && suffix[0] != 'E') return std::nullopt;
   suffix.remove_prefix(suffix[1] == '+' && !suffix.substr(2).starts_with('-') ? 2 : 1);
-  std::int16_t exponent = 0;
-  const auto [end, error] = std::from_chars(suffix.begin(), suffix.end(), exponent);
-  if (error != std::errc{} || end != suffix.end()) return std::nullopt;
-  return Scale{.tens = exponent};
+  const std::optional<std::int16_t> exponent = parse_number<std::int16_t>(suffix);
+  return exponent ? std::optional(Scale{.tens = *exponent}) : std::nullopt;
 }
 
 // Of decimal digits, so that no length or fraction loses anything.

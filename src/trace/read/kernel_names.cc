@@ -1,9 +1,6 @@
 #include "trace/read/kernel_names.h"
 
-#include <cxxabi.h>
-
-#include <cstdlib>
-#include <memory>
+#include "host/demangle.h"
 
 namespace aliquot::trace {
 
@@ -27,14 +24,7 @@ std::string_view KernelNames::find(Number handle, Format format) {
   const auto found = entries_.find(handle);
   if (found == entries_.end()) return {};
   Entry& entry = found->second;
-  if (!entry.is_printable) {
-    // Without the prefix, a kernel named `f` would be taken for the type float.
-    const std::unique_ptr<char, void (*)(void*)> demangled(
-        entry.name.starts_with("_Z") ? abi::__cxa_demangle(entry.name.c_str(), nullptr, nullptr, nullptr)
-                                     : nullptr,
-        std::free);
-    entry = {std::string(Text().quoted(demangled ? demangled.get() : entry.name, format).view()), true};
-  }
+  if (!entry.is_printable) entry = {std::string(Text().quoted(demangled(entry.name), format).view()), true};
   return entry.name;
 }
 

@@ -7,7 +7,6 @@
 #include <climits>
 #include <cstring>
 
-#include "base/file.h"
 #include "host/messages.h"
 
 namespace aliquot::trace {
@@ -23,14 +22,12 @@ Output::Output(const std::optional<std::string>& path)
   const int opened = is_named ? open(path->c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NOCTTY | O_CLOEXEC, 0666)
                      : path   ? STDOUT_FILENO
                               : STDERR_FILENO;
-  if (opened >= 0) descriptor_ = fcntl(opened, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-  if (descriptor_ < 0) throw_errno("cannot write the trace to " + name_);
+  if (opened >= 0) file_ = File::adopt(fcntl(opened, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+  if (!file_) throw_errno("cannot write the trace to " + name_);
   if (is_named) close(opened);
-  is_captured_ = !is_named && is_pipe_or_socket(descriptor_);
-  is_pipe_ = S_ISFIFO(facts_of(descriptor_).value_or(FileFacts{}).mode);
+  is_captured_ = !is_named && is_pipe_or_socket(descriptor());
+  is_pipe_ = S_ISFIFO(facts_of(descriptor()).value_or(FileFacts{}).mode);
 }
-
-Output::~Output() { close(descriptor_); }
 
 void Output::write_lines(std::string_view lines) {
   while (!lines.empty() && !has_failed_) {
@@ -40,7 +37,7 @@ void Output::write_lines(std::string_view lines) {
       const size_t last = lines.rfind('\n', PIPE_BUF - 1);
       size = (last != std::string_view::npos ? last : lines.find('\n')) + 1;
     }
-    has_failed_ = !write_all(descriptor_, lines.substr(0, size));
+    has_failed_ = !write_all(descriptor(), lines.substr(0, size));
     if (has_failed_) warn("the trace is incomplete: cannot write to {}: {}", name_, std::strerror(errno));
     lines.remove_prefix(size);
   }

@@ -3,6 +3,8 @@
 #include <optional>
 #include <string>
 
+#include "base/file.h"
+
 namespace aliquot::trace {
 
 bool is_pipe_or_socket(int descriptor);
@@ -12,11 +14,8 @@ class Output {
  public:
   // Without a path it is stderr, and "-" is stdout. Throws if it cannot be opened.
   explicit Output(const std::optional<std::string>& path);
-  Output(const Output&) = delete;
-  Output& operator=(const Output&) = delete;
-  ~Output();
 
-  int descriptor() const { return descriptor_; }
+  int descriptor() const { return file_.descriptor(); }
 
   // After a failure, which it reports, it drops everything: the job must go on.
   void write_lines(std::string_view lines);
@@ -26,7 +25,7 @@ class Output {
 
  private:
   std::string name_;
-  int descriptor_ = -1;
+  File file_;
   bool is_captured_ = false;
   bool is_pipe_ = false;
   bool has_failed_ = false;

@@ -3,10 +3,9 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <cctype>
-
 #include "base/environment.h"
 #include "host/messages.h"
+#include "host/presence.h"
 
 namespace aliquot::trace {
 namespace {
@@ -17,12 +16,8 @@ constexpr Duration kLongestRest = 16ms;
 constexpr size_t kRecordsOfABusyRound = 4096;
 
 bool is_in_an_environment(const std::string& folder) {
-  const std::string entry = '\0' + (kTraceVariable + ("=" + folder)) + '\0';
-  return std::ranges::any_of(list_folder("/proc"), [&](const std::string& process) {
-    return std::isdigit(static_cast<unsigned char>(name_of(process).front())) != 0 &&
-           ('\0' + File::try_open(process + "/environ", O_RDONLY).read_up_to(4 << 20)).find(entry) !=
-               std::string::npos;
-  });
+  return std::ranges::any_of(
+      living_pids(), [&](int pid) { return value_in(environment_of(pid), kTraceVariable) == folder; });
 }
 
 }  // namespace

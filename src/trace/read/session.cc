@@ -9,14 +9,15 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <array>
 #include <csignal>
 
 #include "base/environment.h"
 #include "base/text.h"
+#include "host/files.h"
 #include "host/interruption.h"
 #include "host/messages.h"
 #include "host/share_name.h"
+#include "host/spawning.h"
 #include "trace/read/reader.h"
 
 namespace aliquot::trace {
@@ -35,17 +36,12 @@ constexpr char kReady = 'r', kDone = 'd', kGoesOn = 'g';
 
 volatile std::sig_atomic_t is_told_to_stop = 0;
 
-void remove_folder(const fs::path& folder) {
-  std::error_code ignored;
-  fs::remove_all(folder, ignored);
-}
-
 // Those whose reader was killed along with its command.
 void remove_dead_folders(const fs::path& parent) {
   for (const fs::directory_entry& entry : fs::directory_iterator(parent)) {
     if (!entry.path().filename().string().starts_with(kFolderPrefix)) continue;
     const File lock = File::try_open(entry.path().string() + kReaderFile, O_RDONLY);
-    if (lock && !lock.would_block(0, File::Lock::kShared)) remove_folder(entry);
+    if (lock && !lock.would_block(0, File::Lock::kShared)) remove_quietly(entry);
   }
 }
 
@@ -93,8 +89,7 @@ void detach(std::initializer_list<int> kept) {
   prctl(PR_SET_NAME, "aliquot-trace");
   for (const int each : {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGPIPE, SIGXFSZ})
     std::signal(each, SIG_IGN);
-  for (const std::string& path : list_folder("/proc/self/fd")) {
-    const int descriptor = std::stoi(name_of(path));
+  for (const int descriptor : open_descriptors()) {
     if (descriptor != STDERR_FILENO && !contains(kept, descriptor)) close(descriptor);
   }
   if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
@@ -153,7 +148,7 @@ bool read_all(const std::string& folder, const Options& options, Output& output,
   } catch (const std::exception& error) {
     warn("the trace's reader has failed: {}", error.what());
   }
-  remove_folder(folder);
+  remove_quietly(folder);
   _exit(0);
 }
 
@@ -164,19 +159,15 @@ Session::Session(const fs::path& parent, const Options& options, Output& output)
   remove_dead_folders(parent);
   try {
     const File lock = make_folder(folder_, options);
-    std::array<int, 2> ends{};
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
-      throw_errno("cannot make a socket pair");
-    // Were stderr closed, an end could have its number.
-    for (int& end : ends) close(std::exchange(end, fcntl(end, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)));
+    auto [own_end, readers_end] = make_socket_pair();
     reader_ = fork();
     if (reader_ < 0) throw_errno("cannot start the trace's reader");
-    if (reader_ == 0) be_reader(folder_, options, output, lock, ends[1]);
-    close(ends[1]);
-    socket_ = ends[0];
-    if (hear(socket_) != kReady) refuse("the trace's reader did not start");
+    if (reader_ == 0) be_reader(folder_, options, output, lock, readers_end.descriptor());
+    readers_end = File();
+    socket_ = std::move(own_end);
+    if (hear(socket_.descriptor()) != kReady) refuse("the trace's reader did not start");
   } catch (const std::exception&) {
-    remove_folder(folder_);
+    remove_quietly(folder_);
     throw;
   }
   setenv(kTraceVariable, folder_.c_str(), 1);
@@ -184,14 +175,13 @@ Session::Session(const fs::path& parent, const Options& options, Output& output)
 
 Session::~Session() {
   become_interruptible();
-  shutdown(socket_, SHUT_WR);
-  const char news = hear(socket_);
-  close(socket_);
+  shutdown(socket_.descriptor(), SHUT_WR);
+  const char news = hear(socket_.descriptor());
   if (news == kGoesOn) return;
   waitpid(reader_, nullptr, 0);
   if (news == kDone) return;
   std::fputs("aliquot: warning: the trace is incomplete: its reader ended early\n", stderr);
-  remove_folder(folder_);
+  remove_quietly(folder_);
 }
 
 }  // namespace aliquot::trace

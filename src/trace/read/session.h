@@ -25,7 +25,7 @@ class Session {
  private:
   std::filesystem::path folder_;
   pid_t reader_ = 0;
-  int socket_ = -1;
+  File socket_;
 };
 
 }  // namespace aliquot::trace
