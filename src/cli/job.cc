@@ -9,12 +9,15 @@
 #include "adopt/variables.h"
 #include "base/container.h"
 #include "base/environment.h"
+#include "cli/card_choice.h"
 #include "cli/request.h"
 #include "driver/locate.h"
 #include "host/command_check.h"
 #include "host/job_environment.h"
 #include "host/library_cache.h"
 #include "host/messages.h"
+#include "host/private_folder.h"
+#include "host/spawning.h"
 #include "mps/service.h"
 #include "share/membership.h"
 #include "share/policy.h"
@@ -41,11 +44,7 @@ bool is_concurrent_within(const Share& share, const std::vector<Share>& enclosin
 
 // Returns only if it fails, with errno.
 int execute(std::vector<std::string>& words) {
-  std::vector<char*> pointers;
-  pointers.reserve(words.size() + 1);
-  for (std::string& word : words) pointers.push_back(word.data());
-  pointers.push_back(nullptr);
-  execvp(pointers.front(), pointers.data());
+  execvp(words.front().c_str(), pointers_to(words).data());
   return errno;
 }
 
@@ -80,7 +79,8 @@ void Job::prepare(const RunFlags& flags, const std::filesystem::path& built) {
   const std::filesystem::path libraries =
       are_loaded ? kContainerLibraries
                  : libraries_for_driver(built, driver::locate(driver::kCudaSoname).value(),
-                                        driver::locate(driver::kNvmlSoname).value(), state.library_cache());
+                                        driver::locate(driver::kNvmlSoname).value(),
+                                        library_cache_for(state.own_folder()));
 
   std::vector<std::string> folders = enclosing_shares();
   std::vector<Share> enclosing;
@@ -105,7 +105,7 @@ void Job::prepare(const RunFlags& flags, const std::filesystem::path& built) {
     setenv("CUDA_VISIBLE_DEVICES", join(uuids_of(cards), ",").c_str(), 1);
   if (flags.bind_cpus) bind_cpus_to(cards);
   pass_on(share.lease);
-  pass_on(state.guard_from_cleaner());
+  for (const File& guard : state.guard_from_cleaner()) pass_on(guard);
 }
 
 void Job::replace_this_process() {

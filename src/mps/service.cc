@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "host/files.h"
 #include "host/installation.h"
 #include "host/messages.h"
 #include "host/presence.h"
@@ -19,12 +20,9 @@ constexpr Duration kLongestWaitForLock = 20s;
 File open_lock(const std::filesystem::path& path) { return File::open(path, O_RDWR | O_CREAT, 0600); }
 
 // Closed if it could not be had in time.
-File take_users_lock(const std::filesystem::path& user_folder) {
-  File lock = open_lock(user_folder / ".mps.lock");
-  for (const Time end = Clock::now() + kLongestWaitForLock; Clock::now() < end; sleep_for(5ms)) {
-    if (lock.try_lock_byte(0)) return lock;
-  }
-  return {};
+File take_users_lock(const std::filesystem::path& private_folder) {
+  File lock = open_lock(private_folder / ".mps.lock");
+  return lock_within(lock, kLongestWaitForLock) ? std::move(lock) : File();
 }
 
 bool has_any_of(const Limits& limits, const std::vector<std::string>& gpus) {
@@ -41,8 +39,7 @@ void check_no_other_users(const StateFolder& state, const Cards& cards) {
     const auto refuse_for = [&](unsigned owner, const std::string& what) {
       refuse(
           "--concurrent: MPS serves one user, and on GPU {} it belongs to {} ({}); leave the flag out to "
-          "take "
-          "turns, or choose another GPU",
+          "take turns, or choose another GPU",
           card.index, user_name(owner), what);
     };
     for (const Share& share : state.live_shares()) {
@@ -86,13 +83,13 @@ bool is_needed(const Daemon& daemon, const std::string& apart_from_share = {}) {
     }
     return share != apart_from_share && (is_leased(share) || has_cuda_processes(share));
   };
-  return std::ranges::any_of(list_folder(daemon.folder().parent_path()), needs_it) || daemon.has_clients();
+  const std::string user_folder = StateFolder::chosen_root() / user_folder_name(geteuid());
+  return std::ranges::any_of(list_folder(user_folder), needs_it) || daemon.has_clients();
 }
 
 // Clients of two servers would not overlap, so no GPU has two.
-Daemon daemon_for(const Share& share, const Cards& cards) {
-  const std::filesystem::path user_folder = share.folder.parent_path();
-  for (const Daemon& daemon : Daemon::all_in(user_folder)) {
+Daemon daemon_for(const Share& share, const Cards& cards, const std::filesystem::path& private_folder) {
+  for (const Daemon& daemon : Daemon::all_in(private_folder)) {
     start_keeper(daemon);  // It may have been killed.
     const auto is_served = [gpus = daemon.gpus()](const Card& card) { return contains(gpus, card.uuid); };
     if (std::ranges::all_of(cards, is_served)) return daemon;
@@ -106,7 +103,7 @@ Daemon daemon_for(const Share& share, const Cards& cards) {
     }
     daemon.stop();
   }
-  Daemon made = Daemon::create(user_folder, uuids_of(cards));
+  Daemon made = Daemon::create(private_folder, uuids_of(cards));
   start_keeper(made);  // First, so that no daemon is left running if this process is killed.
   return made;
 }
@@ -116,9 +113,11 @@ Daemon daemon_for(const Share& share, const Cards& cards) {
 void enter(const StateFolder& state, const Share& share, const Cards& cards) {
   control_program();
   check_no_other_users(state, cards);
-  const File lock = take_users_lock(state.own_folder());
+  // Whoever listens on a daemon's pipes runs its clients' GPU work.
+  const std::filesystem::path folder = state.private_folder();
+  const File lock = take_users_lock(folder);
   if (!lock) refuse("--concurrent: another of your commands has been starting or stopping MPS for too long");
-  const Daemon daemon = daemon_for(share, cards);
+  const Daemon daemon = daemon_for(share, cards, folder);
   if (!daemon.is_running()) daemon.start();
   setenv(kPipeVariable, daemon.folder().c_str(), 1);
 }
