@@ -1,5 +1,6 @@
 #include "host/library_cache.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -11,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include "base/file.h"
 #include "elf/exports.h"
 #include "elf/file.h"
 #include "host/installation.h"
@@ -37,6 +39,14 @@ std::string identity_of(const fs::path& path) {
                      status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
 }
 
+// The first and last bytes, which fitting a library leaves as they are. Empty if they cannot be read.
+std::string ends_of(const fs::path& path, off_t size) {
+  constexpr off_t kEnd = 64;
+  const File file = File::try_open(path, O_RDONLY);
+  std::string ends(2 * kEnd, '\0');
+  return file.read_at(0, ends.data(), kEnd) && file.read_at(size - kEnd, &ends[kEnd], kEnd) ? ends : "";
+}
+
 // One of Aliquot's libraries, with the driver that it stands in for, if any.
 class Library {
  public:
@@ -52,13 +62,13 @@ class Library {
 
   fs::path path_in(const fs::path& folder) const { return folder / built_.filename(); }
 
-  // A copy appears whole or not at all, but a power cut can leave it short. One that cannot be read is no
-  // better: the loader would start the job without it.
+  // A copy appears whole or not at all, but a power cut can leave it short or zeroed. One that cannot be
+  // read is no better: the loader would start the job without it.
   bool is_in(const fs::path& folder) const {
     const fs::path path = path_in(folder);
     struct stat status {};
     return lstat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) && status.st_size == size_ &&
-           access(path.c_str(), R_OK) == 0;
+           ends_of(path, size_) == ends_of(built_, size_);
   }
 
   std::vector<char> make_copy() const {

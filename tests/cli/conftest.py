@@ -2,13 +2,12 @@
 
 import contextlib
 import os
-import shutil
-import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
 from shares import User
+from support.builds import copy_product
 
 
 @pytest.fixture
@@ -21,10 +20,7 @@ def me(aliquot, state_dir):
 def public_program(build_dir):
     """Aliquot, installed where every user can run it."""
     with tempfile.TemporaryDirectory(dir="/tmp") as name:
-        for part in ["bin", "lib/aliquot"]:
-            shutil.copytree(build_dir / part, Path(name) / part)
-        subprocess.run(["chmod", "-R", "a+rX", name], check=True)
-        yield Path(name) / "bin" / "aliquot"
+        yield copy_product(build_dir, Path(name))
 
 
 @pytest.fixture

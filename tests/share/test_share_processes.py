@@ -11,7 +11,8 @@ from support import cuda_types as cu
 from support.command import output
 from support.routes import take
 from support.simulator import CONTEXT_BYTES, knobs
-from support.worker import Worker, eventually
+from support.waiting import eventually
+from support.worker import Worker
 
 QUOTA = 4 * GIB
 ROOM = QUOTA - CONTEXT_BYTES
@@ -57,7 +58,7 @@ def test_the_charge_of_a_killed_process_comes_back(jobs, team):
 
 def replace_program(_):
     send({"value": None})
-    os.execvp("sleep", ["sleep", "60"])
+    os.execvp("sleep", ["sleep", "600"])
 
 
 def test_a_process_that_becomes_another_program_gives_up_its_charge(jobs, team):
@@ -215,7 +216,7 @@ def test_a_child_forked_after_nvml_is_throttled_and_its_time_is_counted(aliquot,
         return use["gpu_seconds"] > 0 and use["throttled_seconds_by_cause"]["ceiling"] > 0
 
     release([jobs.start(fork_a_busy_child_after_nvml, prefix=share("--gpus", 0, "--compute", 10))])
-    assert eventually(is_counted, seconds=60)
+    assert eventually(is_counted)
 
 
 def fork_and_stay(_):

@@ -26,6 +26,7 @@ DAMAGED = [
     "target/policy garbage during a run",
     "target/lease removed during a run",
     ".libraries/libcuda.so.1 truncated before a run",
+    ".libraries/libcuda.so.1 zeroed before a run",
 ]
 SHARE = Share("team", 256 * MIB)
 
