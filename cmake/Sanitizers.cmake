@@ -1,28 +1,35 @@
 # ALIQUOT_SANITIZE instruments src/ and tests/. The simulator is left plain, as a real driver is.
+#
+# Clang instruments in half of GCC's time. The runtimes are GCC's, because jobs need them as shared libraries,
+# and clang 14's shared one for threads crashes as it starts.
 
-set(ALIQUOT_SANITIZE "" CACHE STRING "What clang's -fsanitize gets: address,undefined or thread")
+set(ALIQUOT_SANITIZE "" CACHE STRING "What -fsanitize gets: address,undefined or thread")
 
 set(ALIQUOT_IN_PROCESS_RUNTIME "-l:libstdc++.a -lgcc_eh -lgcc")
 if(NOT ALIQUOT_SANITIZE)
   set(ALIQUOT_PROGRAM_RUNTIME -static-libstdc++ -static-libgcc)
-elseif(ALIQUOT_SANITIZE MATCHES "^(a)ddress,undefined$|^(t)hread$" AND CMAKE_CXX_COMPILER_ID STREQUAL Clang)
-  set(name libclang_rt.${CMAKE_MATCH_1}${CMAKE_MATCH_2}san-${CMAKE_SYSTEM_PROCESSOR}.so)
-  execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=${name} OUTPUT_VARIABLE sanitizer_runtime
-                  OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
-  # The Python tests preload this link into their jobs.
-  file(CREATE_LINK ${sanitizer_runtime} ${PROJECT_BINARY_DIR}/sanitizer.so SYMBOLIC)
-  # What is linked with -nodefaultlibs names the runtime itself.
-  string(APPEND ALIQUOT_IN_PROCESS_RUNTIME " ${sanitizer_runtime}")
+elseif(ALIQUOT_SANITIZE STREQUAL "address,undefined")
+  set(sanitizer_runtimes asan ubsan)
+elseif(ALIQUOT_SANITIZE STREQUAL "thread")
+  set(sanitizer_runtimes tsan)
 else()
-  message(FATAL_ERROR "ALIQUOT_SANITIZE needs clang, and is address,undefined or thread, not '${ALIQUOT_SANITIZE}'.")
+  message(FATAL_ERROR "ALIQUOT_SANITIZE is '${ALIQUOT_SANITIZE}'. Choose address,undefined or thread.")
+endif()
+
+# The Python tests preload this link into their jobs.
+if(ALIQUOT_SANITIZE)
+  list(GET sanitizer_runtimes 0 name)
+  execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=lib${name}.so OUTPUT_VARIABLE runtime
+                  OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+  file(CREATE_LINK ${runtime} ${PROJECT_BINARY_DIR}/sanitizer.so SYMBOLIC)
 endif()
 
 function(sanitize_this_folder)
   if(ALIQUOT_SANITIZE)
-    # The last two need the shared C++ runtime's type information, which the libraries do not use.
-    set(checks -fsanitize=${ALIQUOT_SANITIZE} -fno-sanitize=function,vptr)
-    cmake_path(GET sanitizer_runtime PARENT_PATH folder)
-    add_compile_options(${checks} -fno-sanitize-recover=all -gline-tables-only)
-    add_link_options(${checks} -shared-libsan LINKER:-rpath,${folder})
+    # Those left out need the shared C++ runtime's type information, which the libraries do not use.
+    add_compile_options(-fsanitize=${ALIQUOT_SANITIZE} -fno-sanitize=function,vptr -fno-sanitize-recover=all
+                        -gline-tables-only)
+    list(TRANSFORM sanitizer_runtimes PREPEND -l)
+    add_link_options(${sanitizer_runtimes})
   endif()
 endfunction()

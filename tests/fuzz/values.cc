@@ -2,8 +2,10 @@
 
 #include <cmath>
 
+#include "cli/card_choice.h"
 #include "cli/request.h"
 #include "fuzz/target.h"
+#include "host/card_limits.h"
 
 namespace aliquot::fuzz {
 namespace {

@@ -19,7 +19,7 @@ class Inert:
 
 
 class LazyPytest:
-    """Importing pytest would take most of a job's time, and a test module's top level only decorates with it."""
+    """Importing pytest would take most of a job's time, and a module's top level only decorates with it."""
 
     __spec__ = None
     fixture = mark = param = Inert()

@@ -4,6 +4,7 @@ A report from any process fails the test, even from one whose end the test does 
 """
 
 import os
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -21,8 +22,20 @@ OPTIONS = {
 }
 
 
+# Tests that a sanitizer's runtime defeats, by patterns of their ids.
+UNFIT = {
+    "it is about the released files": "^tests/packaging/|needs?_only_an_old_libc",
+    "its program is not built with the sanitizer": "test_musl_and_static|test_every_way_of_finding|a_constructor_can",
+}
+UNFIT_FOR_THREADS = {
+    "the sanitizer has a thread that never rests": "_wakes?_while|test_making_room",
+    "bash crashes with the sanitizer": "a_closed_pipe|into_a_pipe|started_without_descriptors",
+}
+
+
 class Sanitizers:
     def __init__(self, runtime):
+        self.unfit = UNFIT | (UNFIT_FOR_THREADS if "tsan" in runtime.resolve().name else {})
         # Jobs of other users write here too.
         self.reports = Path(tempfile.mkdtemp(prefix="sanitizers-", dir="/tmp"))
         self.reports.chmod(0o777)
@@ -32,6 +45,11 @@ class Sanitizers:
 
     def pytest_unconfigure(self):
         shutil.rmtree(self.reports)
+
+    def pytest_runtest_setup(self, item):
+        for reason, pattern in self.unfit.items():
+            if re.search(pattern, item.nodeid):
+                pytest.skip(reason)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item):

@@ -22,8 +22,12 @@ name_library(vcuda_library ${ALIQUOT_LIB_DIR}/vcuda libcuda-control.so)
 
 # It runs in any image, so it is linked as the libraries are, against a libc that is empty. The linker
 # leaves unresolved names to the loader only in a program that exports its own.
-add_executable(nvml-monitor nvml_monitor.cc ../old_libc.cc)
-target_link_libraries(nvml-monitor PRIVATE aliquot_adopt ${empty_libc})
-target_link_options(nvml-monitor PRIVATE -pie -nodefaultlibs
-  LINKER:--no-as-needed,--gc-sections,--unresolved-symbols=ignore-all,--export-dynamic,--exclude-libs=ALL)
+add_executable(nvml-monitor nvml_monitor.cc)
+target_link_libraries(nvml-monitor PRIVATE aliquot_adopt)
+if(NOT ALIQUOT_SANITIZE)
+  target_sources(nvml-monitor PRIVATE ../old_libc.cc)
+  target_link_libraries(nvml-monitor PRIVATE ${empty_libc})
+  target_link_options(nvml-monitor PRIVATE -pie -nodefaultlibs
+    LINKER:--no-as-needed,--gc-sections,--unresolved-symbols=ignore-all,--export-dynamic,--exclude-libs=ALL)
+endif()
 set_target_properties(nvml-monitor PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${ALIQUOT_BIN_DIR} BUILD_WITH_INSTALL_RPATH ON)

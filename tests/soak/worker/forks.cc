@@ -3,6 +3,7 @@
 
 #include <csignal>
 #include <cstdlib>
+#include <string_view>
 
 #include "worker.h"
 
@@ -10,11 +11,7 @@ namespace soak {
 namespace {
 
 // The sanitizers' allocators can be locked for ever in the child of a process with threads.
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-constexpr bool kChildMayAllocate = false;
-#else
-constexpr bool kChildMayAllocate = true;
-#endif
+constexpr bool kChildMayAllocate = std::string_view(SANITIZERS).empty();
 
 constexpr int kChildFailed = 1000;  // and its wait status
 
