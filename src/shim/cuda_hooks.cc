@@ -30,7 +30,17 @@ CUresult end_context(Tenant& tenant, CUcontext context, Call call, HasEnded has_
   });
 }
 
+bool has_quota(const std::unique_ptr<Membership>& share) {
+  const PerGpu<MemorySize>& quota = share->limits().memory;
+  return quota.all || !quota.exceptions.empty();
+}
+
 }  // namespace
+
+CUresult IfAnswered::operator()() const {
+  const auto error = static_cast<CUresult>(driver::take_unanswered_error());
+  return error != CUDA_SUCCESS && std::ranges::any_of(tenant_.shares, has_quota) ? error : call_();
+}
 
 CUresult launch_on_devices(Tenant& tenant, const CUDA_LAUNCH_PARAMS* launches, unsigned count, Call call) {
   if (launches == nullptr || count == 0 || count > driver::kMostDevices) return call();

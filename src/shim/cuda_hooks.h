@@ -13,6 +13,19 @@ inline CUresult launch_kernel(Tenant& tenant, CUfunction function, CUstream hand
                             [&] { return tenant.quota.kernels.launch(target->key.context, function, call); });
 }
 
+// Stands for an allocating call, from before its hook asks the driver anything. Under a quota it fails as
+// such a question did, or it could take any amount uncharged. No other kind of call is kept from the driver
+// so: a context may be broken for good, and the program must still be able to free and reset.
+class IfAnswered {
+ public:
+  IfAnswered(Tenant& tenant, Call call) : tenant_(tenant), call_(call) { driver::take_unanswered_error(); }
+  CUresult operator()() const;
+
+ private:
+  Tenant& tenant_;
+  Call call_;
+};
+
 // For a call that shares memory or an event with another process or API.
 inline CUresult share_outside(Tenant& tenant, Call call) {
   return tenant.steward.rule_out_after(

@@ -45,11 +45,8 @@ CUresult intercept(const Driver& driver, const Hook& hook) {
   try {
     Tenant* tenant = current_tenant.peek();
     if (tenant == nullptr && (tenant = join()) == nullptr) return driver();
-    driver::take_unanswered_error();
     const CUresult result = hook(*tenant, [&] {
-      const auto unanswered = static_cast<CUresult>(driver::take_unanswered_error());
-      if (answer.emplace(unanswered != CUDA_SUCCESS ? unanswered : driver()) == CUDA_ERROR_OUT_OF_MEMORY)
-          [[unlikely]]
+      if (answer.emplace(driver()) == CUDA_ERROR_OUT_OF_MEMORY) [[unlikely]]
         answer = retry_with_room(*tenant, driver);
       return *answer;
     });

@@ -41,8 +41,7 @@ COMMANDS = [
 
 def may_pass_quota(rule):
     """The two cases of docs/memory.md in which the driver's answer leaves Aliquot no way to hold a quota."""
-    function, _, code = rule.partition("@")[0].partition(":")
-    return function == "cuModuleUnload" or (function in QUESTIONS and code == str(NOT_SUPPORTED))
+    return rule.partition(":")[0] in ["cuModuleUnload", *QUESTIONS]
 
 
 def run_job(rig, rule):
