@@ -6,9 +6,9 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <mutex>
 #include <stdexcept>
 
+#include "base/clock.h"
 #include "base/in_place.h"
 
 namespace aliquot {
@@ -24,15 +24,62 @@ File open_checked(const std::string& path) {
   return file;
 }
 
+// A count that can be waited on, though not for ever: what it counts may be waiting for this thread, as when
+// a signal handler forks or a fork handler calls CUDA.
+class UnderWay {
+ public:
+  void begin() { ++count_; }
+  void end() {
+    for (int count = count_; count > 0 && !count_.compare_exchange_weak(count, count - 1);) {
+    }
+  }
+  void forget() { count_ = 0; }
+  bool any() const { return count_ > 0; }
+
+  // In naps rather than by the clock, which also runs while the process is stopped.
+  void wait_or_forget() {
+    constexpr int kMostNaps = 2000;
+    for (int naps = 0; any(); ++naps) naps < kMostNaps ? sleep_for(1ms) : forget();
+  }
+
+ private:
+  std::atomic<int> count_{};
+};
+
+constinit UnderWay forks, lockings;
+
+// Threads that race may each register the handlers, which is harmless.
+void watch_forks() {
+  static constinit std::atomic<bool> is_watching{};
+  if (is_watching) return;
+  const auto before = [] {
+    forks.begin();
+    lockings.wait_or_forget();
+  };
+  const auto in_child = [] {
+    forks.forget();
+    lockings.forget();
+  };
+  pthread_atfork(
+      before, [] { forks.end(); }, in_child);
+  is_watching = true;
+}
+
 // A child that is forked while an opening has a descriptor keeps that opening's locks after its parent's
 // death.
-std::unique_lock<std::mutex> hold_off_forks() {
-  static constinit std::mutex forking;
-  static constinit std::atomic<bool> is_watching{};
-  if (!is_watching.exchange(true))
-    pthread_atfork([] { forking.lock(); }, [] { forking.unlock(); }, [] { forking.unlock(); });
-  return std::unique_lock(forking);
-}
+class NoForks {
+ public:
+  NoForks() {
+    watch_forks();
+    for (lockings.begin(); forks.any(); lockings.begin()) {
+      lockings.end();
+      forks.wait_or_forget();
+    }
+  }
+  NoForks(const NoForks&) = delete;
+  NoForks& operator=(const NoForks&) = delete;
+  ~NoForks() { lockings.end(); }
+};
 
 }  // namespace
 
@@ -54,7 +101,7 @@ SharedState::SharedState(const std::string& share_folder)
 
 size_t SharedState::take_slot() {
   forget_earlier_boot();
-  const auto no_forks = hold_off_forks();
+  const NoForks no_forks;
   const File opening = File::open(path_, O_RDWR);
   for (std::uint32_t slot = 0; slot < layout::kMostProcesses; ++slot) {
     if (!opening.try_lock_byte(slot)) continue;
@@ -125,7 +172,7 @@ File SharedState::reopen() const {
 }
 
 HeldByte SharedState::try_hold_byte(off_t offset) const try {
-  const auto no_forks = hold_off_forks();
+  const NoForks no_forks;
   const File opening = reopen();
   if (!opening || !opening.try_lock_byte(offset)) return nullptr;
   auto held = std::make_unique<Mapping>(opening, 1);

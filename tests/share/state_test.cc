@@ -1,6 +1,7 @@
 #include "share/state.h"
 
 #include <gtest/gtest.h>
+#include <pthread.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -39,6 +40,27 @@ TEST(SharedState, AChildForkedWhileALockIsTakenDoesNotKeepIt) {
     kill(child, SIGKILL);
     waitpid(child, nullptr, 0);
   }
+}
+
+[[noreturn]] void join_in_a_fork_handler() {
+  alarm(120);
+  {
+    static const TestShare* joined = nullptr;
+    const TestShare share(kMiB);
+    joined = &share;
+    // Being registered first, it runs after Aliquot's own.
+    pthread_atfork([] { joined->join(); }, nullptr, nullptr);
+    share.join();
+    const pid_t child = fork();
+    if (child == 0) _exit(0);
+    waitpid(child, nullptr, 0);
+  }
+  _exit(0);
+}
+
+TEST(SharedState, AForkHandlerOfTheProgramsCanJoin) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");  // A new process, which has no handlers yet.
+  EXPECT_EXIT(join_in_a_fork_handler(), testing::ExitedWithCode(0), "");
 }
 
 }  // namespace
