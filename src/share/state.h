@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <string>
@@ -25,8 +26,11 @@ class SharedState {
   // Makes this process a member until it ends, or this object does.
   size_t take_slot();
 
-  // Whether the file has been written over since take_slot(), so that its counts mean nothing.
-  bool is_overwritten(size_t own_slot) const { return pid_of(own_slot) != own_pid_; }
+  // Whether the file has been written over since take_slot(), so that its counts mean nothing. Another PID
+  // alone does not show that: on overlayfs a mapping keeps no lock, and so a newcomer takes the same slot.
+  bool is_overwritten(size_t own_slot) const {
+    return pid_of(own_slot) != own_pid_ && !std::ranges::equal(state().header.version, layout::kVersion);
+  }
 
   size_t slots_used() const;
   bool is_alive(size_t slot) const {

@@ -190,3 +190,13 @@ def test_overwriting_the_state_during_a_run_does_not_lift_its_quota(jobs, team, 
     assert f"{folder}/state has been overwritten" in worker.job.stderr
     worker.free(pointer)
     assert sim.held() == CONTEXT_BYTES
+
+
+def test_a_process_whose_slot_shows_another_pid_still_allocates(jobs, team, folder):
+    """As on overlayfs, where each newcomer takes the first slot."""
+    worker = Worker(jobs, team)
+    with (folder / "state").open("r+b") as state:
+        content, pid = state.read(), worker.pid.to_bytes(4, sys.byteorder)
+        state.seek(next(at for at in range(0, len(content), 1024) if content.startswith(pid, at)))
+        state.write((worker.pid + 1).to_bytes(4, sys.byteorder))
+    assert worker.room() == QUOTA - CONTEXT_BYTES
