@@ -26,9 +26,9 @@ endif()
 
 function(sanitize_this_folder)
   if(ALIQUOT_SANITIZE)
-    # Those left out need the shared C++ runtime's type information, which the libraries do not use.
-    add_compile_options(-fsanitize=${ALIQUOT_SANITIZE} -fno-sanitize=function,vptr -fno-sanitize-recover=all
-                        -gline-tables-only)
+    # A caller's wrong enum goes to the driver as it is. The other two need the shared C++ runtime.
+    add_compile_options(-fsanitize=${ALIQUOT_SANITIZE} -fno-sanitize=enum,function,vptr
+                        -fno-sanitize-recover=all -gline-tables-only)
     list(TRANSFORM sanitizer_runtimes PREPEND -l)
     add_link_options(${sanitizer_runtimes})
   endif()

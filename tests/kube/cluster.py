@@ -179,14 +179,6 @@ class Cluster(Api):
             client.wait()
         self._start_clients()
 
-    @contextlib.contextmanager
-    def without_consumable_capacity(self):
-        self.restart_api_server(consumable_capacity=False)
-        try:
-            yield
-        finally:
-            self.restart_api_server()
-
     def clear(self):
         """Removes what tests make: nodes, slices, and the workloads and claims of the default namespace."""
         for kind in ["Node", "Deployment", "Job", "Pod", "ResourceClaimTemplate", "ResourceClaim", "Event"]:

@@ -1,9 +1,11 @@
 """A client of the API server. Objects are dictionaries, and are named by kind, name and namespace."""
 
+import functools
 import http.client
 import json
 import ssl
-import time
+
+from support import waiting
 
 PORT = 6443
 # A kind's group, and whether it has namespaces.
@@ -34,14 +36,8 @@ class ApiError(Exception):
         self.status = status
 
 
-def until(condition, seconds=30, every=0.05):
-    """Waits for the function to give something true, and returns that."""
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        if time.monotonic() > deadline:
-            raise TimeoutError(f"still {result!r} after {seconds} s")
-        time.sleep(every)
-    return result
+# Each look is a request to a server.
+until = functools.partial(waiting.until, every=0.05)
 
 
 def path_of(kind, name="", namespace="default"):

@@ -16,6 +16,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from .processes import is_alive, state_of
+
 TIMEOUT = 60
 CHILD = Path(__file__).with_name("child.py")
 # Libraries that every job gets, after those that its test names.
@@ -132,7 +134,7 @@ class Job:
 
     def wait_until_stopped(self, timeout=TIMEOUT):
         deadline = time.monotonic() + timeout
-        while self._state() != "T":
+        while state_of(self.pid) != "T":
             if time.monotonic() > deadline:
                 self._fail(f"did not stop in {timeout} s")
             time.sleep(0.005)
@@ -144,18 +146,12 @@ class Job:
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
         deadline = time.monotonic() + TIMEOUT
-        while self._pid and self._state() not in "ZX" and time.monotonic() < deadline:
+        while self._pid and is_alive(self._pid) and time.monotonic() < deadline:
             time.sleep(0.002)
 
     def close(self):
         self.kill()
         self._files.close()
-
-    def _state(self):
-        try:
-            return Path(f"/proc/{self.pid}/stat").read_text().rpartition(") ")[2][0]
-        except (FileNotFoundError, ProcessLookupError):
-            return "X"
 
     @staticmethod
     def _text(file):

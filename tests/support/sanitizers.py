@@ -24,8 +24,9 @@ OPTIONS = {
 
 # Tests that a sanitizer's runtime defeats, by patterns of their ids.
 UNFIT = {
-    "it is about the released files": "^tests/packaging/|needs?_only_an_old_libc",
-    "its program is not built with the sanitizer": "test_musl_and_static|test_every_way_of_finding|a_constructor_can",
+    "it is about the released files": "^tests/(container|packaging)/|needs?_only_an_old_libc",
+    "it measures memory, of which the sanitizer takes more": "hold_only_so_much_memory",
+    "its program is not built with the sanitizer": "^tests/bench/|musl_and|way_of_finding|a_constructor_can",
 }
 UNFIT_FOR_THREADS = {
     "the sanitizer has a thread that never rests": "_wakes?_while|test_making_room",
