@@ -64,7 +64,7 @@ def measure(cluster: Any, plugins: dict[str, Any]) -> None:
         if error:
             sys.exit(error)
     cluster.delete("Pod")
-    with contextlib.suppress(TimeoutError):
+    with contextlib.suppress(AssertionError):
         api.until(lambda: count("shares") + count("cdi_files") == 0, seconds=90)
 
     report("prepare", preparing)

@@ -10,11 +10,23 @@ import time
 import pytest
 from support import GIB, MIB, Cuda, Nvml, code_of, command, ptx
 from support import cuda_types as cu
+from support.builds import SHARED, compile_c
 from support.simulator import UUIDS, knobs
 
 START = ["cuInit", "cuDevicePrimaryCtxRetain", "cuCtxSetCurrent"]
 MANGLED = "_ZN4demo5scaleIfEEvPT_i"
 DEMANGLED = "void demo::scale<float>(float*, int)"
+# The reader asks this of each ring before it looks at it.
+SLOW_LOCK_TESTS = """
+#define _GNU_SOURCE
+#include <sys/syscall.h>
+#include <unistd.h>
+enum { F_OFD_GETLK = 36 };
+int fcntl(int file, int command, void* argument) {
+  if (command == F_OFD_GETLK) usleep(1000);
+  return syscall(SYS_fcntl, file, command, argument);
+}
+"""
 
 
 def allocate_and_fail():
@@ -24,6 +36,19 @@ def allocate_and_fail():
     cuda.raw("cuMemFree_v2", 1)
     cuda.free(pointer)
     return os.getpid(), threading.get_native_id(), pointer
+
+
+def alternate(rounds):
+    cuda, nvml = Cuda.start(), Nvml.start()
+    for _ in range(rounds):
+        cuda.raw("cuCtxSetCurrent", None)
+        nvml.raw("nvmlDeviceGetCount_v2", None)
+
+
+def test_a_threads_calls_of_the_two_libraries_keep_their_order(trace, tmp_path):
+    trace.run(alternate, 5000, env={"LD_PRELOAD": compile_c(tmp_path / "slow.so", SLOW_LOCK_TESTS, *SHARED)})
+    names = trace.names()[-10_000:]
+    assert (set(names[::2]), set(names[1::2])) == ({"cuCtxSetCurrent"}, {"nvmlDeviceGetCount_v2"})
 
 
 def test_the_log_has_the_programs_calls_in_order_and_none_of_aliquots_own(trace):

@@ -36,17 +36,23 @@ void Reader::open_new_rings() {
   }
 }
 
-size_t Reader::merge_records() {
+// The rings are looked at one after another, so a record written meanwhile may follow one that this round
+// has missed. It waits for the next. A time that is yet to come is from another clock, and waits for nothing.
+size_t Reader::merge_records(Time began, bool is_last) {
+  const auto has_due_record = [&, looked = Clock::now()](Source& source) {
+    const Record* record = source.ring().peek();
+    return record != nullptr && (is_last || record->time < began || record->time > looked);
+  };
   std::vector<Source*> ready;
   for (Source& source : sources_) {
-    if (source.ring().peek() != nullptr) ready.push_back(&source);
+    if (has_due_record(source)) ready.push_back(&source);
   }
   size_t count = 0;
   for (; !ready.empty(); ++count) {
     const auto earliest =
         std::ranges::min_element(ready, {}, [](Source* each) { return each->ring().peek()->time; });
     (*earliest)->take_record();
-    if ((*earliest)->ring().peek() == nullptr) ready.erase(earliest);
+    if (!has_due_record(**earliest)) ready.erase(earliest);
   }
   return count;
 }
@@ -55,9 +61,9 @@ Duration Reader::read_round(bool is_last) {
   const Time began = Clock::now();
   open_new_rings();
   for (Source& source : sources_) source.ring().begin_round();
-  const size_t count = merge_records();
+  const size_t count = merge_records(began, is_last);
   for (Source& source : sources_) source.end_round(began, is_last);
-  sources_.remove_if([](Source& source) { return source.ring().is_last_round(); });
+  sources_.remove_if([](Source& source) { return source.ring().has_ended(); });
   log_.flush();
   rest_ = count > 0 ? kShortestRest : std::clamp(2 * rest_, kShortestRest, kLongestRest);
   return count >= kRecordsOfABusyRound ? 0ns : rest_;

@@ -22,7 +22,7 @@ class Reader {
 
  private:
   void open_new_rings();
-  size_t merge_records();
+  size_t merge_records(Time began, bool is_last);
 
   std::string folder_;
   const Options& options_;

@@ -36,7 +36,7 @@ RingReader::RingReader(File file)
 RingReader::~RingReader() { ring_.is_abandoned = true; }
 
 void RingReader::begin_round() {
-  is_last_round_ = !file_.would_block(0, File::Lock::kShared);
+  is_writer_gone_ = !file_.would_block(0, File::Lock::kShared);
   end_ = tail_ +
          std::min<std::uint64_t>(ring_.head.load(std::memory_order_acquire) - tail_, Ring::kSize) / 8 * 8;
 }
@@ -50,7 +50,7 @@ bool RingReader::has_record_at_tail() {
 }
 
 bool RingReader::may_skip_gap() {
-  if (is_last_round_) return true;
+  if (is_writer_gone_) return true;
   const Time now = Clock::now();
   const Duration since = now - std::exchange(looked_at_, now);
   if (const std::uint64_t waits = ring_.waits; std::exchange(seen_waits_, waits) != waits)

@@ -19,9 +19,9 @@ class RingReader {
   const Schema& schema() const { return *schema_; }
   std::uint32_t process() const { return process_; }
 
-  // Once its process has gone, the round that begins is the last.
   void begin_round();
-  bool is_last_round() const { return is_last_round_; }
+  // Whether its process had gone when the round began, and every record is taken.
+  bool has_ended() const { return is_writer_gone_ && tail_ == end_; }
 
   // Null at the end of the round.
   const Record* peek();
@@ -41,7 +41,7 @@ class RingReader {
   std::uint64_t tail_ = 0;
   std::uint64_t told_tail_ = 0;
   std::uint64_t end_ = 0;
-  bool is_last_round_ = false;
+  bool is_writer_gone_ = false;
   std::optional<Record> next_;
   // How long a writer has been seen to wait behind the gap at the tail.
   Duration stuck_for_{};

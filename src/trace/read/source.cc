@@ -120,7 +120,7 @@ Call Source::describe(const OpenCall& open, Call::State state) {
 
 void Source::end_round(Time began, bool is_last) {
   for (OpenCall& open : std::span(calls_.data(), open_count_)) {
-    if (ring_.is_last_round()) {
+    if (ring_.has_ended()) {
       log_.add(describe(open, Call::State::kNeverReturned));
     } else if ((is_last || began > open.record.time + kLongCall) && !std::exchange(open.is_shown, true)) {
       log_.add(describe(open, Call::State::kRunning));

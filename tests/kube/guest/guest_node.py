@@ -130,7 +130,7 @@ class Node:
         return self.machine.run(f"{find} || true").split()
 
     def wait_until_nothing_is_left(self):
-        with contextlib.suppress(TimeoutError):
+        with contextlib.suppress(AssertionError):
             soon(lambda: not self.shares() and not self.cluster.list("ResourceClaim"))
         assert (self.shares(), self.cluster.list("ResourceClaim")) == ([], [])
 
