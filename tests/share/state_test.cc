@@ -24,7 +24,9 @@ TEST(SharedState, AChildForkedWhileALockIsTakenDoesNotKeepIt) {
     while (children.size() < 50) {
       const pid_t child = fork();
       if (child < 0) break;
-      while (child == 0) pause();
+      if (child == 0) {
+        while (true) pause();
+      }
       children.push_back(child);
     }
     is_forking = false;

@@ -6,6 +6,7 @@ set(nvml_generated ${generated}/nvml_hooks.cc ${generated}/nvml_stubs.S)
 set_source_files_properties(${nvml_generated} PROPERTIES GENERATED ON)
 add_library(vcuda_nvml OBJECT ../exports.cc ../nvml_hooks.cc ../nvml_routes.cc ${nvml_generated})
 add_dependencies(vcuda_nvml driver_layer)
+set_target_properties(vcuda_nvml PROPERTIES EXPORT_COMPILE_COMMANDS OFF)  # clang-tidy has read these
 target_link_libraries(vcuda_nvml PRIVATE aliquot_adopt)
 foreach(name shim aliquot_resolve aliquot_spare_name_slots aliquot_first_stub
              aliquot_first_spare_stub)

@@ -17,7 +17,9 @@ std::atomic<bool> is_ending;
 // Never destroyed, since a forked child that exits has these objects without their threads.
 auto& threads = *new std::vector<std::thread>;
 
-bool enter(const Gpu& gpu) { return ok(cuCtxSetCurrent(gpu.context)) || ok(cuCtxSetCurrent(gpu.context)); }
+bool enter(const Gpu& gpu) {
+  return ok_in_two_tries([&] { return cuCtxSetCurrent(gpu.context); });
+}
 
 void copy_and_wait(const Gpu& gpu) {
   CUdeviceptr pointer = 0;

@@ -170,7 +170,7 @@ void take_in_capture(const Gpu& gpu, size_t size, Holdings& holdings) {
   const bool has_node = ok(cuMemAllocAsync(&pointer, size, gpu.stream));
   launch(gpu, gpu.busy, 10);
   CUgraph graph = nullptr;
-  if (!ok(cuStreamEndCapture(gpu.stream, &graph)) && !ok(cuStreamEndCapture(gpu.stream, &graph))) return;
+  if (!ok_in_two_tries([&] { return cuStreamEndCapture(gpu.stream, &graph); })) return;
   holdings.add([device = gpu.device] { return cuDeviceGraphMemTrim(device); });
   holdings.add([=] { return cuGraphDestroy(graph); });
   if (run_graph(gpu, graph, holdings) && has_node) free_later_in(gpu.stream, pointer, holdings);

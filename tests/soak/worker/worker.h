@@ -13,7 +13,15 @@ constexpr size_t kMiB = size_t{1} << 20;
 
 // Whether a call of CUDA or NVML succeeded. A failure other than lack of memory is remembered.
 bool ok(int code);
-// The first such failure in any thread since it was last asked for, or 0.
+// For a call that the worker cannot do without, and that may be made to fail once.
+template <class Call>
+bool ok_in_two_tries(Call call) {
+  for (int tries = 0; tries < 2; ++tries) {
+    if (ok(call())) return true;
+  }
+  return false;
+}
+// The first failure other than lack of memory in any thread since it was last asked for, or 0.
 int take_surprise();
 
 struct Gpu {
