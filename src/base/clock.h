@@ -13,8 +13,14 @@ using Clock = std::chrono::steady_clock;
 using Time = Clock::time_point;
 using Duration = Clock::duration;
 
+// Safe for any `factor`, such as one that another process wrote. The result stops at 73 years either way, so
+// that it can still be added to a time, and is zero for NaN.
 inline Duration scaled(Duration duration, double factor) {
-  return Duration(static_cast<Duration::rep>(static_cast<double>(duration.count()) * factor));
+  constexpr Duration::rep kMost = Duration::rep{1} << 61;
+  const double count = static_cast<double>(duration.count()) * factor;
+  if (count > -kMost && count < kMost) return Duration(static_cast<Duration::rep>(count));
+  if (count > 0) return Duration(kMost);
+  return Duration(count < 0 ? -kMost : 0);
 }
 
 // Safe for any `time`, such as one that another process wrote.

@@ -15,6 +15,20 @@ constexpr Time kBegin{1000s + 70ms};
 
 std::unique_ptr<layout::Account> empty_account() { return std::make_unique<layout::Account>(); }
 
+TEST(Scaled, IsExactForASaneFactorAndCanBeAddedToATimeForAny) {
+  EXPECT_EQ(scaled(20ms, 0.25), 5ms);
+  EXPECT_EQ(scaled(-7ns, 0.5), -3ns);
+  EXPECT_EQ(scaled(24h, 1024), 24h * 1024);
+  using Double = std::numeric_limits<double>;
+  constexpr Duration kMost{Duration::rep{1} << 61};
+  for (const double huge : {1e10, 1.83021e206, Double::infinity()}) {
+    EXPECT_EQ(scaled(1s, huge), kMost);
+    EXPECT_EQ(scaled(1s, -huge), -kMost);
+  }
+  EXPECT_EQ(scaled(1s, Double::quiet_NaN()), 0s);
+  EXPECT_EQ(scaled(0s, Double::infinity()), 0s);
+}
+
 TEST(Tallies, RecentUseIsThatOfTheLastSecondAtEveryMoment) {
   const auto account = empty_account();
   for (Time now = kBegin + 10ms; now <= kBegin + 3s; now += 10ms) {
