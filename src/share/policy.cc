@@ -64,16 +64,6 @@ void check_whole(const std::string& uuid) {
     throw std::runtime_error("'" + uuid.substr(0, 80) + "' is not a whole UUID, as nvidia-smi -L gives it");
 }
 
-void check_consistent(const std::vector<std::string>& lines) {
-  std::map<std::string, std::string> by_subject;
-  for (const std::string& line : lines) {
-    const std::string subject = line.substr(0, line.rfind(' '));
-    if (subject == "gpu" || subject == "user") continue;
-    if (const std::string& first = by_subject.try_emplace(subject, line).first->second; first != line)
-      throw std::runtime_error("it has both '" + first.substr(0, 80) + "' and '" + line.substr(0, 80) + "'");
-  }
-}
-
 void parse_line(const std::string& line, Limits& limits) {
   const std::vector<std::string> words = split(line, " ");
   const bool names_gpu = words.size() >= 2 && words[1].starts_with("GPU-");
@@ -152,7 +142,6 @@ Limits parse_policy(std::string_view text) {
   }
   Limits limits;
   for (size_t index = 1; index + 1 < lines.size(); ++index) parse_line(lines[index], limits);
-  check_consistent(lines);
   return limits;
 }
 

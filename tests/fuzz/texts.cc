@@ -1,5 +1,7 @@
 // Aliquot's own text files.
 
+#include <map>
+
 #include "base/container.h"
 #include "fuzz/target.h"
 #include "node/record.h"
@@ -7,15 +9,18 @@
 namespace aliquot::fuzz {
 namespace {
 
-// A second reading: every line that gives a quota must be in force.
+// A second reading: the last line that gives a quota for a GPU, or for all, must be in force.
 void require_every_quota(std::string_view text, const Limits& limits) {
+  std::map<std::string, std::string> last_by_gpu;
   for (const std::string& line : split(text, "\r\n")) {
     std::vector<std::string> words = split(lower_case(line), " \t");
     words.resize(3);
     const std::string &key = words[0], &first = words[1], &second = words[2];
     if (key != "memory") continue;
-    const std::string& value = second.empty() ? first : second;
-    require((second.empty() ? limits.memory.all : limits.memory.on("GPU" + first.substr(3))) ==
+    last_by_gpu[second.empty() ? "" : "GPU" + first.substr(3)] = second.empty() ? first : second;
+  }
+  for (const auto& [gpu, value] : last_by_gpu) {
+    require((gpu.empty() ? limits.memory.all : limits.memory.on(gpu)) ==
                 (value == "none" ? std::nullopt : std::optional(parse_memory_size(value))),
             "every quota of a policy holds");
   }

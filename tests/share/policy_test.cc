@@ -100,10 +100,20 @@ TEST(Policy, IsReadAsEditorsSaveItAndPeopleTypeIt) {
   }
 }
 
+// Released: every later version must read it so.
+TEST(Policy, TheLastOfTwoValuesForOneKeyHolds) {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"memory 1GiB\n", "memory 8GiB\n"},
+      {"memory 8GiB\n", "memory 1GiB\n"},
+      {"compute GPU-a 10%\n", "compute GPU-a none\n"},
+      {"priority low\n", "priority high\n"}};
+  const auto policy_of = [](const std::string& lines) { return "aliquot-policy 1\n" + lines + "end\n"; };
+  for (const auto& [first, last] : cases)
+    EXPECT_EQ(format_policy(parse_policy(policy_of(first + last))), policy_of(last));
+}
+
 TEST(Policy, ThatCouldLoseALimitIsRefusedWithTheCause) {
   const std::vector<std::pair<std::string, std::string>> cases{
-      {"memory 1GiB\nmemory 8GiB", "both 'memory 1GiB' and 'memory 8GiB'"},
-      {"compute GPU-a 10\ncompute GPU-a none", "both 'compute GPU-a 10' and 'compute GPU-a none'"},
       {"memory GPU-51a70000 1GiB", "'GPU-51a70000' is not a whole UUID"},
       {"gpu GPU-51a7", "'GPU-51a7' is not a whole UUID"}};
   for (const auto& each : cases) {
