@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "base/file.h"
+#include "base/kept_opening.h"
 #include "share/limits.h"
 
 namespace aliquot::adopt {
@@ -32,14 +32,18 @@ struct Tenancy {
 class Lease {
  public:
   Lease(std::string folder, const File& locked, File mark)
-      : folder_(std::move(folder)), lock_(std::make_unique<Mapping>(locked, 1)), mark_(std::move(mark)) {}
+      : folder_(std::move(folder)),
+        lock_(std::make_unique<Mapping>(locked, 1)),
+        kept_(std::make_unique<KeptOpening>(locked)),
+        mark_(std::move(mark)) {}
 
   const std::string& folder() const { return folder_; }
 
  private:
   std::string folder_;
   std::unique_ptr<Mapping> lock_;  // Unlike a descriptor, the program cannot close it.
-  File mark_;                      // shows that the share runs, even if its folder is removed
+  std::unique_ptr<KeptOpening> kept_;
+  File mark_;  // shows that the share runs, even if its folder is removed
 };
 
 // The state folder, and then places that a container with a read-only root can still write.

@@ -5,7 +5,7 @@
 
 #include <stdexcept>
 
-#include "base/file.h"
+#include "base/kept_opening.h"
 #include "base/lazy.h"
 #include "base/text.h"
 
@@ -46,9 +46,10 @@ void hold_container_lease() try {
   const Container* container = enclosing_container();
   if (container == nullptr) return;
   const File lease = File::try_open(container->share + "/lease", O_RDONLY);
-  // The mapping keeps the opening alive, and with it the lock.
-  if (lease && lease.try_lock_byte(0, File::Lock::kShared))
-    static_cast<void>(mmap(nullptr, 1, PROT_NONE, MAP_SHARED, lease.descriptor(), 0));
+  if (!lease || !lease.try_lock_byte(0, File::Lock::kShared)) return;
+  // These keep the opening alive, and with it the lock.
+  static_cast<void>(mmap(nullptr, 1, PROT_NONE, MAP_SHARED, lease.descriptor(), 0));
+  KeptOpening(lease).leave_open();
 } catch (const std::runtime_error&) {
   // Where nothing can be locked, no share can be joined either.
 }

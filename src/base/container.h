@@ -31,7 +31,7 @@ std::optional<Container> parse_container(std::string_view text);
 const Container* enclosing_container();
 
 // Keeps the container's share from being removed, or its state replaced, while this process or a forked
-// child runs this program. It leaves no descriptor open.
+// child runs this program. It leaves no descriptor open, except on overlayfs.
 void hold_container_lease();
 
 }  // namespace aliquot

@@ -24,6 +24,11 @@ class OwnFile {
     identity_ = file_ ? facts_of(file_.descriptor()) : std::nullopt;
   }
 
+  void forget() {
+    file_.release();
+    identity_.reset();
+  }
+
  private:
   File file_;
   std::optional<FileFacts> identity_;

@@ -26,8 +26,13 @@ void Charge::follow_policies() {
 
 bool Charge::has_lost_count() const {
   return std::ranges::any_of(entries_, [](const Entry& entry) {
-    if (entry.ledger.quota() == kMostBytes || !entry.share.state.is_overwritten(entry.share.slot))
-      return false;
+    if (entry.ledger.quota() == kMostBytes) return false;
+    if (entry.share.state.has_lost_slot()) {
+      complain("the program has closed its lock on " + SharedState::path_in(entry.share.folder) +
+               ", so allocations are refused; keep the state folder off overlayfs to allow that");
+      return true;
+    }
+    if (!entry.share.state.is_overwritten(entry.share.slot)) return false;
     complain(SharedState::path_in(entry.share.folder) + " has been overwritten, so allocations are refused");
     return true;
   });

@@ -48,6 +48,33 @@ class UnderWay {
 
 constinit UnderWay forks, lockings;
 
+// The descriptors that a forked child must close. Entries are reused and never freed, so the list is whole at
+// every moment.
+struct Listing {
+  std::atomic<KeptOpening*> kept;
+  Listing* next;
+};
+
+constinit std::atomic<Listing*> listings{};
+
+std::atomic<KeptOpening*>& list_for_children(KeptOpening& kept) {
+  for (Listing* each = listings; each != nullptr; each = each->next) {
+    if (KeptOpening* none = nullptr; each->kept.compare_exchange_strong(none, &kept)) return each->kept;
+  }
+  auto* added = new Listing{&kept, listings};
+  while (!listings.compare_exchange_weak(added->next, added)) {
+  }
+  return added->kept;
+}
+
+void close_listed() {
+  const int cause = errno;
+  for (const Listing* each = listings; each != nullptr; each = each->next) {
+    if (KeptOpening* kept = each->kept) kept->close();
+  }
+  errno = cause;
+}
+
 // Threads that race may each register the handlers, which is harmless.
 void watch_forks() {
   static constinit std::atomic<bool> is_watching{};
@@ -59,6 +86,7 @@ void watch_forks() {
   const auto in_child = [] {
     forks.forget();
     lockings.forget();
+    close_listed();
   };
   pthread_atfork(
       before, [] { forks.end(); }, in_child);
@@ -83,6 +111,19 @@ class NoForks {
 
 }  // namespace
 
+ByteLock::ByteLock(const File& opening, off_t offset)
+    : mapping_(opening, 1), kept_(opening), offset_(offset) {
+  madvise(mapping_.address(), 1, MADV_DONTFORK);
+  if (kept_.is_needed()) listing_ = &list_for_children(kept_);
+}
+
+ByteLock::~ByteLock() {
+  if (listing_ == nullptr) return;
+  // Closing would not do, if another thread is forking.
+  if (const File* file = kept_.get(); file != nullptr && getpid() == owner_) file->unlock_byte(offset_);
+  *listing_ = nullptr;
+}
+
 void SharedState::create(const std::string& share_folder) {
   const std::string path = path_in(share_folder);
   const File file = create_file(path, "");
@@ -105,7 +146,7 @@ size_t SharedState::take_slot() {
   const File opening = File::open(path_, O_RDWR);
   for (std::uint32_t slot = 0; slot < layout::kMostProcesses; ++slot) {
     if (!opening.try_lock_byte(slot)) continue;
-    madvise(slot_lock_.emplace(opening, 1).address(), 1, MADV_DONTFORK);
+    slot_lock_.emplace(opening, slot);
     clear(slot);
     state().pids[slot] = own_pid_ = getpid();
     std::uint32_t used = state().header.slots_used;
@@ -175,9 +216,7 @@ HeldByte SharedState::try_hold_byte(off_t offset) const try {
   const NoForks no_forks;
   const File opening = reopen();
   if (!opening || !opening.try_lock_byte(offset)) return nullptr;
-  auto held = std::make_unique<Mapping>(opening, 1);
-  madvise(held->address(), 1, MADV_DONTFORK);
-  return held;
+  return std::make_unique<ByteLock>(opening, offset);
 } catch (const std::runtime_error&) {
   return nullptr;
 }

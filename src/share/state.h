@@ -8,12 +8,31 @@
 
 #include "base/file.h"
 #include "base/function_ref.h"
+#include "base/kept_opening.h"
 #include "share/parking.h"
 
 namespace aliquot {
 
-// A lock that lasts while this does. The program cannot close it, and a forked child does not inherit it.
-using HeldByte = std::unique_ptr<Mapping>;
+// Takes over the lock that an opening has on a byte, and makes it last while this does. A forked child does
+// not inherit it. The program cannot close it, except on overlayfs.
+class ByteLock {
+ public:
+  ByteLock(const File& opening, off_t offset);
+  ByteLock(const ByteLock&) = delete;
+  ByteLock& operator=(const ByteLock&) = delete;
+  ~ByteLock();
+
+  bool is_lost() const { return kept_.is_lost(); }
+
+ private:
+  Mapping mapping_;
+  KeptOpening kept_;
+  off_t offset_;
+  pid_t owner_ = getpid();
+  std::atomic<KeptOpening*>* listing_ = nullptr;
+};
+
+using HeldByte = std::unique_ptr<ByteLock>;
 
 // A share's state file, mapped.
 class SharedState {
@@ -27,10 +46,13 @@ class SharedState {
   size_t take_slot();
 
   // Whether the file has been written over since take_slot(), so that its counts mean nothing. Another PID
-  // alone does not show that: on overlayfs a mapping keeps no lock, and so a newcomer takes the same slot.
+  // alone does not show that: a newcomer takes the slot of a process that has lost it.
   bool is_overwritten(size_t own_slot) const {
     return pid_of(own_slot) != own_pid_ && !std::ranges::equal(state().header.version, layout::kVersion);
   }
+
+  // Whether the program has closed what held its slot, so that the others take it for dead.
+  bool has_lost_slot() const { return slot_lock_ && slot_lock_->is_lost(); }
 
   size_t slots_used() const;
   bool is_alive(size_t slot) const {
@@ -79,9 +101,7 @@ class SharedState {
   File file_;
   Mapping mapping_;
   FileFacts identity_;
-  // The lock belongs to an opening of its own, which only this mapping keeps alive. So the program cannot
-  // close it, and a forked child does not inherit it.
-  std::optional<Mapping> slot_lock_;
+  std::optional<ByteLock> slot_lock_;
   int own_pid_ = 0;
 };
 

@@ -193,7 +193,7 @@ def test_overwriting_the_state_during_a_run_does_not_lift_its_quota(jobs, team, 
 
 
 def test_a_process_whose_slot_shows_another_pid_still_allocates(jobs, team, folder):
-    """As on overlayfs, where each newcomer takes the first slot."""
+    """As when a newcomer takes the slot of a process that has lost it."""
     worker = Worker(jobs, team)
     with (folder / "state").open("r+b") as state:
         content, pid = state.read(), worker.pid.to_bytes(4, sys.byteorder)
