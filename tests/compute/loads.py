@@ -94,7 +94,7 @@ def saturate_from_threads(count):
     work()
 
 
-def rank(devices, microseconds, steps_per_sync, warm_up=0, group=0):
+def rank(devices, microseconds, steps_per_sync, warm_up=0, group=0, unjudged_syncs=0):
     """One or both ranks of a data-parallel job: compute, then a collective of the two."""
     cuda = Cuda.start(devices[0])
     ranks = [(cuda.use(device), cuda.function(), cuda.function("meet"), cuda.stream()) for device in devices]
@@ -102,9 +102,11 @@ def rank(devices, microseconds, steps_per_sync, warm_up=0, group=0):
         cuda.launch(ranks[-1][1], 1, stream=ranks[-1][3])
     cuda.cuCtxSynchronize()
     seconds = barrier()
-    start, steps = time.monotonic(), 0
+    start, steps = None, 0
     # Both ranks do the same number of steps, which a quarter of the GPU would finish in that time.
-    for _ in range(int(seconds * 0.25 / (2e-6 * microseconds) / steps_per_sync)):
+    for syncs in range(int(seconds * 0.25 / (2e-6 * microseconds) / steps_per_sync)):
+        if syncs == unjudged_syncs:
+            start, steps = time.monotonic(), 0
         for _ in range(steps_per_sync):
             steps += 1
             for context, busy, meet, stream in ranks:

@@ -27,12 +27,12 @@ def test_ranks_that_wait_for_each_other_keep_their_ceiling(
 
 @pytest.mark.measures_time
 def test_ranks_with_unequal_counts_recover_from_a_deep_debt(jobs, share):
-    """After many tiny kernels, a rank queues far too many long ones."""
+    """After many tiny kernels, a rank queues far too many long ones. Paying for that takes seconds."""
     prefix = share("--name", "ranks", "--compute", 25)
-    ranks = [jobs.start(rank, [gpu], 2000, 100, 3000 + 7 * gpu, prefix=prefix) for gpu in (0, 1)]
+    ranks = [jobs.start(rank, [gpu], 2000, 100, 3000 + 7 * gpu, 0, 2, prefix=prefix) for gpu in (0, 1)]
     release(ranks, 6.5)
     for job in ranks:
-        assert 0.7 * 25 < job.result() < 33
+        assert 0.85 * 25 < job.result() < 29
 
 
 def kernels_of_two_streams_meet(rounds):

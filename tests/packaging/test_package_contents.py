@@ -49,6 +49,7 @@ def test_a_package_has_every_file_that_the_build_makes_and_no_other(installation
     }
     product = {path for path in made if path.startswith(("bin/", "lib/", "share/"))}
     product -= {"bin/aliquot-node", "lib/aliquot/cdi-hook"}  # The node plugin's image has them.
+    product -= {"lib/aliquot-bench/load"}
     assert {"bin/aliquot", "lib/aliquot/sim/libcuda.so.1", "share/man/man1/aliquot.1"} <= product
     licences = {f"share/doc/aliquot/{name}" for name in LICENCES}
     assert files_under(installations["tarball"].prefix) == product | licences
