@@ -16,11 +16,11 @@ using Duration = Clock::duration;
 // Safe for any `factor`, such as one that another process wrote. The result stops at 73 years either way, so
 // that it can still be added to a time, and is zero for NaN.
 inline Duration scaled(Duration duration, double factor) {
-  constexpr Duration::rep kMost = Duration::rep{1} << 61;
+  constexpr double kMost = 0x1p61;
   const double count = static_cast<double>(duration.count()) * factor;
   if (count > -kMost && count < kMost) return Duration(static_cast<Duration::rep>(count));
-  if (count > 0) return Duration(kMost);
-  return Duration(count < 0 ? -kMost : 0);
+  if (count > 0) return Duration(static_cast<Duration::rep>(kMost));
+  return Duration(count < 0 ? static_cast<Duration::rep>(-kMost) : 0);
 }
 
 // Safe for any `time`, such as one that another process wrote.

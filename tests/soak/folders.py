@@ -168,13 +168,18 @@ def make_every_file(rig):
 def damage(path, how, dice):
     if how == "removed":
         return path.unlink()
-    content = DAMAGE[how](path.read_bytes(), dice)
+    old = path.read_bytes()
+    content = DAMAGE[how](old, dice)
     # No program survives a change to a library that it has loaded, so a library is replaced instead.
     if ".libraries" in path.parts:
         path.unlink()
-    with path.open("r+b" if path.exists() else "wb") as file:
-        file.write(content)
-        file.truncate()
+        return path.write_bytes(content)
+    # Writing back what is unchanged would undo the counting that jobs have done since it was read.
+    with path.open("r+b", buffering=0) as file:
+        for start in range(0, len(content), 256):
+            if (piece := content[start : start + 256]) != old[start : start + 256]:
+                os.pwrite(file.fileno(), piece, start)
+        file.truncate(len(content))
 
 
 def is_locked(path):
