@@ -18,7 +18,7 @@ OPTIONS = {
     "ASAN_OPTIONS": "verify_asan_link_order=0:detect_leaks=0:handle_segv=0:handle_sigbus=0",
     "UBSAN_OPTIONS": "print_stacktrace=1",
     "TSAN_OPTIONS": "atexit_sleep_ms=0:die_after_fork=0:report_thread_leaks=0:handle_segv=0:handle_sigbus=0"
-    f":suppressions={Path(__file__).with_name('thread_suppressions.txt')}",
+    ":exitcode=0",
 }
 
 
@@ -71,7 +71,8 @@ class Sanitizers:
     def _fail_on_reports(self):
         found = []
         for file in self.reports.iterdir():
-            found.append(file.read_text(errors="replace"))
+            found += map(str.strip, file.read_text(errors="replace").split("=" * 18 + "\n"))
             file.unlink()
-        if any(found):
+        # The libraries close descriptors by system calls, unseen, so a number that returns looks like a race.
+        if found := [text for text in found if text and "Location is file descriptor" not in text]:
             pytest.fail("\n".join(found), pytrace=False)
