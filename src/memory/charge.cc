@@ -12,9 +12,9 @@ Charge::Charge(const Memberships& shares, std::string uuid, std::function<Bytes(
   forget_the_dead();
 }
 
-void Charge::follow_policies() {
+void Charge::follow_policies(Time now) {
   for (Entry& entry : entries_) {
-    const Limits& limits = entry.share.limits();
+    const Limits& limits = entry.share.limits(now);
     if (entry.applied == &limits) [[likely]]
       continue;
     const std::optional<MemorySize> size = limits.memory.on(uuid_);
@@ -24,14 +24,20 @@ void Charge::follow_policies() {
   }
 }
 
+void Charge::look_for_lost_slots(Time now) {
+  slots_checked_until_ = now + 1ms;
+  for (Entry& entry : entries_) {
+    if (entry.ledger.quota() == kMostBytes || entry.has_lost_slot || !entry.share.state.has_lost_slot()) continue;
+    entry.has_lost_slot = true;
+    complain("the program has closed its lock on " + SharedState::path_in(entry.share.folder) +
+             ", so allocations are refused; keep the state folder off overlayfs to allow that");
+  }
+}
+
 bool Charge::has_lost_count() const {
   return std::ranges::any_of(entries_, [](const Entry& entry) {
     if (entry.ledger.quota() == kMostBytes) return false;
-    if (entry.share.state.has_lost_slot()) {
-      complain("the program has closed its lock on " + SharedState::path_in(entry.share.folder) +
-               ", so allocations are refused; keep the state folder off overlayfs to allow that");
-      return true;
-    }
+    if (entry.has_lost_slot) return true;
     if (!entry.share.state.is_overwritten(entry.share.slot)) return false;
     complain(SharedState::path_in(entry.share.folder) + " has been overwritten, so allocations are refused");
     return true;
@@ -46,7 +52,9 @@ Bytes Charge::quota() {
 }
 
 Bytes Charge::left() {
-  follow_policies();
+  const Time now = Clock::now();
+  follow_policies(now);
+  if (now >= slots_checked_until_.load()) look_for_lost_slots(now);
   if (has_lost_count()) return -1;
   Bytes least = kMostBytes;
   for (const Entry& entry : entries_) least = std::min(least, entry.ledger.quota() - entry.ledger.total());
@@ -54,7 +62,9 @@ Bytes Charge::left() {
 }
 
 bool Charge::try_add(Bytes size) {
-  follow_policies();
+  const Time now = Clock::now();
+  follow_policies(now);
+  look_for_lost_slots(now);
   if (has_lost_count()) return false;
   for (size_t index = 0; index < entries_.size(); ++index) {
     if (entries_[index].ledger.try_add(size)) continue;

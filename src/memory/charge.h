@@ -38,14 +38,17 @@ class Charge {
     layout::Account& account;
     Ledger ledger;
     std::atomic<const Limits*> applied{};
+    std::atomic<bool> has_lost_slot{};
   };
 
-  void follow_policies();
+  void follow_policies(Time now = Clock::now());
+  void look_for_lost_slots(Time now);
   bool has_lost_count() const;
 
   std::string uuid_;
   std::function<Bytes()> card_size_;
   std::deque<Entry> entries_;
+  std::atomic<Time> slots_checked_until_{};
 };
 
 }  // namespace aliquot::memory

@@ -20,9 +20,8 @@ Membership::Membership(const std::string& share_folder)
       state(folder),
       slot(state.take_slot()) {}
 
-const Limits& Membership::limits() {
+const Limits& Membership::limits(Time now) {
   constexpr Duration kReadEvery = 25ms;
-  const Time now = Clock::now();
   if (now < next_reading_.load(std::memory_order_relaxed) || reading_.test_and_set()) [[likely]]
     return *limits_;
   try {

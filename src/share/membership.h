@@ -21,7 +21,7 @@ class Membership {
 
   // The policy as of a moment ago. One that has become unreadable stays as it was. The reference lasts for
   // ever, and a new policy has a new address.
-  const Limits& limits();
+  const Limits& limits(Time now = Clock::now());
 
   std::string folder;
 

@@ -51,7 +51,8 @@ class SharedState {
     return pid_of(own_slot) != own_pid_ && !std::ranges::equal(state().header.version, layout::kVersion);
   }
 
-  // Whether the program has closed what held its slot, so that the others take it for dead.
+  // Whether the program has closed what held its slot, so that the others take it for dead. On overlayfs
+  // this takes system calls, which cost as much as a small allocation.
   bool has_lost_slot() const { return slot_lock_ && slot_lock_->is_lost(); }
 
   size_t slots_used() const;
