@@ -1,12 +1,15 @@
 #include "compute/meter.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace aliquot::compute {
 namespace {
 
 constexpr Duration kTimeSlice = 2ms;
 constexpr double kLeftBySwitches = 0.91;
+// MPS starts each launch this much later than the bare driver does, and the GPU is idle meanwhile.
+constexpr Duration kGapUnderMps = 500ns;
 // Charged in full, concurrent shares whose ceilings add up to 100 would rest in turn, and hardly overlap.
 constexpr double kChargedInOverlap = 0.98;
 
@@ -70,7 +73,9 @@ double part_of_gpu(const Claim& own, std::span<const Claim> others) {
     (other.is_concurrent ? together : sliced) += std::min(other.weight, 1.0F);
     const bool overlaps = own.is_concurrent && other.is_concurrent;
     if (overlaps) overlap += weight_in_overlap(other, false);
-    if (!other.is_own_share) useful = std::min(useful, overlaps ? kChargedInOverlap : kLeftBySwitches);
+    // A turn is charged in full, however long the last one's work stays pending.
+    if (other.is_own_share || (overlaps && (own.is_leftover || other.is_leftover))) continue;
+    useful = std::min(useful, overlaps ? kChargedInOverlap : kLeftBySwitches);
   }
   together = std::min(together, 1.0);
   const double weight = own.is_concurrent ? together * weight_in_overlap(own, true) / overlap : own.weight;
@@ -86,13 +91,14 @@ Duration Meter::add(const Sample& sample, double part) {
   } else if (was_busy_ && polling > kBlockedPoll) {
     busy = polling;
   }
+  const std::int64_t launches = sample.finished - std::exchange(finished_, sample.finished);
+  if (sample.is_concurrent) busy -= launches * kGapUnderMps;
   busy = scaled(std::max(busy, Duration{}), part);
   last_ended_ = sample.ended;
   was_busy_ = sample.running_since.has_value();
 
   recent_time_ += busy;
-  recent_launches_ += static_cast<double>(sample.finished - finished_);
-  finished_ = sample.finished;
+  recent_launches_ += static_cast<double>(launches);
   if (recent_launches_ > 1024 || (recent_time_ > 16ms && recent_launches_ > 4)) {
     recent_time_ /= 2;
     recent_launches_ /= 2;

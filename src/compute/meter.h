@@ -46,6 +46,7 @@ class Meter {
     Time ended;
     std::optional<Time> running_since;  // nothing if no work was running
     std::int64_t finished;              // launches so far
+    bool is_concurrent = false;
   };
 
   // Starts the next interval, after a time without samples.

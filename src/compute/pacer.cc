@@ -193,8 +193,7 @@ std::optional<Claim> Pacer::claim_for(const Meter::Sample& sample, float weight,
   if (!sample.running_since) return std::nullopt;
   const Time now = sample.ended;
   const Duration age = now - *sample.running_since;
-  Claim claim{now,  *sample.running_since,    weight,
-              true, contest_.is_concurrent(), contest_.is_out_of_turn(now)};
+  Claim claim{now, *sample.running_since, weight, true, sample.is_concurrent, contest_.is_out_of_turn(now)};
   if (claim.is_concurrent && claim.is_leftover) {
     claim.weight = weight_of_leftover(finished, interval, age, launch_cost_);
   } else if (finished == 0) {
@@ -210,6 +209,7 @@ void Pacer::sample() {
   for (Lane* lane = lanes_; lane != nullptr; lane = lane->next) lane->poll();
   sample.running_since = poll_running_since();
   sample.finished = tally_.finished;
+  sample.is_concurrent = contest_.is_concurrent();
   const Time now = sample.ended = Clock::now();
   if (!sample.running_since && now < assumed_busy_until_.load()) sample.running_since = now;
 

@@ -42,10 +42,17 @@ TEST(Meter, ChargesWhatAConcurrentShareHasLeftFromItsTurnByItsProgress) {
     return std::pair(std::lround(100 * part_of_gpu(leftover, std::vector{holder})),
                      std::lround(100 * part_of_gpu(holder, std::vector{leftover})));
   };
-  EXPECT_EQ(percents(5, 0us, 20us), std::pair(20L, 94L));
-  EXPECT_EQ(percents(0, 500us, 1ms), std::pair(97L, 2L));
-  EXPECT_EQ(percents(0, 5ms, 1ms), std::pair(0L, 98L));
-  EXPECT_EQ(percents(0, 20ms, 50ms), std::pair(49L, 74L));
+  EXPECT_EQ(percents(5, 0us, 20us), std::pair(20L, 96L));
+  EXPECT_EQ(percents(0, 500us, 1ms), std::pair(99L, 2L));
+  EXPECT_EQ(percents(0, 5ms, 1ms), std::pair(0L, 100L));
+  EXPECT_EQ(percents(0, 20ms, 50ms), std::pair(50L, 75L));
+}
+
+TEST(Meter, DoesNotChargeTheGapThatMpsPutsBeforeEachLaunch) {
+  Meter meter = started();
+  EXPECT_EQ(meter.add({kStart + 1ms, kStart + 1ms, kStart, 40, true}, 1), 980us);
+  EXPECT_EQ(meter.add({kStart + 2ms, kStart + 2ms, kStart, 80, true}, 0.25), 245us);
+  EXPECT_EQ(meter.add({kStart + 3ms, kStart + 3ms, std::nullopt, 120, true}, 1), 0us);
 }
 
 TEST(Meter, DoesNotChargeAStoppedProcessForTheTimeItWasStopped) {
