@@ -15,6 +15,8 @@ class Contest {
 
   bool has_neighbours() const { return has_neighbours_; }
   bool has_active_neighbours() const { return has_active_neighbours_; }
+  // Whether no other share, and no other GPU of this one, acts on what this process publishes.
+  bool is_alone(Time now) const { return !has_neighbours_ && !share_.state.are_gpus_coupled(now); }
   bool is_concurrent() const { return share_.limits().concurrent; }
   bool is_out_of_turn(Time now) const { return compute::is_out_of_turn(account_, now); }
 

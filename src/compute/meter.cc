@@ -58,6 +58,14 @@ float weight_of_leftover(std::int64_t finished, Duration interval, Duration age,
   return launch_cost < kTimeSlice ? kMostOfLeftover : 0.5F;
 }
 
+Duration delay_for_backlog(std::int64_t queued, Duration age, Duration launch_cost) {
+  constexpr Duration kLeast = 500us, kMost = 2ms;
+  // Then the launches are not like the recent ones, or one is stuck and others may have to help it.
+  if (age > 2 * launch_cost) return {};
+  const Duration delay = scaled(launch_cost, static_cast<double>(queued - 1) / 4);
+  return delay < kLeast ? Duration{} : std::min(delay, kMost);
+}
+
 double part_of_gpu(const Claim& own, std::span<const Claim> others) {
   const auto is_sound = [&](const Claim& other) {
     return is_near(other.busy_at, own.busy_at, kFreshFor) && other.running_since >= Time{} &&
@@ -88,8 +96,9 @@ Duration Meter::add(const Sample& sample, double part) {
   Duration busy{};
   if (sample.running_since) {
     busy = *sample.running_since <= last_ended_ ? gap : std::min(gap, kLongestGap);
-  } else if (was_busy_ && polling > kBlockedPoll) {
-    busy = polling;
+  } else if (was_busy_) {
+    // What the last interval of a burst misses, the first one makes up for, but only at the usual length.
+    busy = sample.delay / 2 + (polling > kBlockedPoll ? polling : Duration{});
   }
   const std::int64_t launches = sample.finished - std::exchange(finished_, sample.finished);
   if (sample.is_concurrent) busy -= launches * kGapUnderMps;

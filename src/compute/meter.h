@@ -34,6 +34,9 @@ float chance_without_progress(Duration age, Duration launch_cost);
 // counts for what it gets done: this part of an interval in which it `finished` so many launches.
 float weight_of_leftover(std::int64_t finished, Duration interval, Duration age, Duration launch_cost);
 
+// How much later than usual the next sample may come, because the queue should outlast that by far.
+Duration delay_for_backlog(std::int64_t queued, Duration age, Duration launch_cost);
+
 // The part of the GPU's time that went to a claim while the others were made. The driver's switches are
 // charged only if the share causes them itself. The clients of MPS have one time slice, and divide it
 // equally, but for work that is left from a turn.
@@ -47,6 +50,7 @@ class Meter {
     std::optional<Time> running_since;  // nothing if no work was running
     std::int64_t finished;              // launches so far
     bool is_concurrent = false;
+    Duration delay{};  // see delay_for_backlog()
   };
 
   // Starts the next interval, after a time without samples.

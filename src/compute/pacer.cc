@@ -153,12 +153,16 @@ bool Pacer::has_work() const {
 
 // A sample judges the launches just before it one by one. And long kernels need marks to show progress,
 // while their cost is nothing beside the kernel's.
-void Pacer::expect_sample(Time at) {
+void Pacer::expect_sample(Time at, Duration delay) {
+  delay_ = delay;
   const Duration shortest_to_mark = contest_.is_concurrent() ? kShortLaunchUnderMps : kShortLaunch;
   mark_all_from_ = launch_cost_.load() < shortest_to_mark ? at : Time{};
 }
 
-void Pacer::start_sampling(Time from) { meter_.restart(from); }
+void Pacer::start_sampling(Time from) {
+  meter_.restart(from);
+  allowed_delay_ = {};
+}
 
 void Pacer::stop_sampling() {
   room_ = 0;  // Nothing keeps it current now, while the share's other processes may spend.
@@ -204,6 +208,7 @@ std::optional<Claim> Pacer::claim_for(const Meter::Sample& sample, float weight,
 
 void Pacer::sample() {
   Meter::Sample sample{};
+  sample.delay = delay_;
   sample.began = Clock::now();
   // After a sleep the first query is slow, and a short kernel would always be over before it was answered.
   for (Lane* lane = lanes_; lane != nullptr; lane = lane->next) lane->poll();
@@ -230,16 +235,18 @@ void Pacer::sample() {
   const Duration charged = busy + scaled(interval, video);
 
   const bool is_paused = follow_policies();
-  const bool was_in_credit = tightest_seat(since).balance(since) >= Duration{};
+  const bool was_in_debt = is_in_debt(since);
   for (Seat& seat : seats_) {
     seat.publish(claim, launch_cost_);
     if (charged > Duration{}) seat.charge(charged, since, now);
     if (claim) claim->weight = 0;  // Neighbours read every share, and must count this process once.
   }
-  if (was_in_credit && busy > Duration{} && tightest_seat(now).balance(now) < Duration{}) debt_noticed_ = now;
+  if (!was_in_debt && busy > Duration{} && is_in_debt(now)) debt_noticed_ = now;
   const Turn turn = contest_.settle(has_work, meter_.has_gaps(), busy, claim ? Duration{} : interval, now);
   room_ = is_paused ? 0 : room_at(now, turn);
   for (Seat& seat : seats_) seat.follow_card(contest_.has_active_neighbours(), now);
+  const bool may_delay = claim && part == 1 && contest_.is_alone(now);
+  allowed_delay_ = may_delay ? delay_for_backlog(tally_.queued(), now - claim->running_since, launch_cost_) : Duration{};
 }
 
 }  // namespace aliquot::compute

@@ -43,8 +43,11 @@ class Pacer {
   // The sampling thread's side.
   bool has_work() const;
   std::int64_t submitted() const { return tally_.submitted; }
+  bool is_in_debt(Time now) { return tightest_seat(now).balance(now) < Duration{}; }
+  // How much later than usual the next sample may come.
+  Duration allowed_delay() const { return allowed_delay_; }
   void start_sampling(Time from);
-  void expect_sample(Time at);
+  void expect_sample(Time at, Duration delay);
   void sample();
   void stop_sampling();
 
@@ -85,6 +88,8 @@ class Pacer {
   Contest contest_;
   VideoUse video_;
   bool uses_video_ = false;
+  Duration allowed_delay_{};
+  Duration delay_{};  // of the coming sample
   std::int64_t launches_at_last_sample_ = 0;
   std::int64_t finished_at_last_sample_ = 0;
   int samples_with_launches_ = 0;  // in a row

@@ -85,6 +85,14 @@ Duration Sampler::interval_in_progress() {
   return interval;
 }
 
+void Sampler::wait_for_sample(Duration interval) {
+  Duration delay = Duration::max();
+  for_each_pacer([&](const Pacer& pacer) { delay = std::min(delay, pacer.allowed_delay()); });
+  const Time due = Clock::now() + delay + interval;
+  for_each_pacer([&](Pacer& pacer) { pacer.expect_sample(due - kMarkAllBeforeSample, delay); });
+  sleep_for(delay + interval);
+}
+
 void Sampler::sample_until_idle() {
   // As if it had been sampling all along, so that work after a rest is charged like any other.
   Duration interval = interval_in_progress();
@@ -95,20 +103,24 @@ void Sampler::sample_until_idle() {
   std::int64_t submitted = 0;
   for (Time last_work = Clock::now(); Clock::now() - last_work < kSleepAfterIdle;
        interval = next_interval()) {
-    const Time due = Clock::now() + interval;
-    for_each_pacer([&](Pacer& pacer) { pacer.expect_sample(due - kMarkAllBeforeSample); });
-    sleep_for(interval);
+    wait_for_sample(interval);
     const driver::OwnPass pass;
     if (exiting_ || !pass) return;
     if (CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED; !std::exchange(is_relaxed_, true))
       real::cuThreadExchangeStreamCaptureMode(&mode);
     const std::int64_t submitted_before = std::exchange(submitted, 0);
+    bool has_work = false, must_rest = true;
     for_each_pacer([&](Pacer& pacer) {
       pacer.sample();
       submitted += pacer.submitted();
-      if (pacer.has_work()) last_work = Clock::now();
+      has_work = has_work || pacer.has_work();
+      must_rest = must_rest && pacer.is_in_debt(Clock::now());
     });
-    if (submitted != submitted_before) last_work = Clock::now();
+    if (has_work || submitted != submitted_before) {
+      last_work = Clock::now();
+    } else if (must_rest) {
+      return;
+    }
   }
 }
 

@@ -37,6 +37,7 @@ class Sampler {
   Duration mean_interval() const;
   Duration next_interval();
   Duration interval_in_progress();
+  void wait_for_sample(Duration interval);
 
   template <class Visit>
   void for_each_pacer(const Visit& visit) const {

@@ -55,6 +55,21 @@ TEST(Meter, DoesNotChargeTheGapThatMpsPutsBeforeEachLaunch) {
   EXPECT_EQ(meter.add({kStart + 3ms, kStart + 3ms, std::nullopt, 120, true}, 1), 0us);
 }
 
+TEST(Meter, ChargesHalfOfADelayInWhichTheWorkEnded) {
+  Meter meter = started();
+  meter.add({kStart + 1ms, kStart + 1ms, kStart, 0}, 1);
+  EXPECT_EQ(meter.add({kStart + 4ms, kStart + 4ms, kStart + 4ms, 9, false, 2ms}, 1), 3ms);
+  EXPECT_EQ(meter.add({kStart + 7ms, kStart + 7ms, std::nullopt, 90, false, 2ms}, 1), 1ms);
+}
+
+TEST(Meter, DelaysASampleOnlyForALongQueueThatMoves) {
+  EXPECT_EQ(delay_for_backlog(201, 0us, 20us), 1ms);
+  EXPECT_EQ(delay_for_backlog(1000, 0us, 1ms), 2ms);
+  EXPECT_EQ(delay_for_backlog(16, 0us, 20us), 0ms);
+  EXPECT_EQ(delay_for_backlog(1, 0us, 1s), 0ms) << "the one launch may be about to end";
+  EXPECT_EQ(delay_for_backlog(1000, 3ms, 1ms), 0ms);
+}
+
 TEST(Meter, DoesNotChargeAStoppedProcessForTheTimeItWasStopped) {
   Meter meter = started();
   EXPECT_LE(meter.add({kStart + 1h, kStart + 1h, kStart + 1h, 5}, 1), 100ms);
