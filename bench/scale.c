@@ -1,13 +1,10 @@
 // Times driver calls for scale.py. It answers each line "COMMAND COUNT" on stdin with two figures.
-#include <dlfcn.h>
 #include <pthread.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
-typedef int (*Function)();
+#include "calls.h"
+
 typedef unsigned long long Pointer;
 
 enum { kMostLive = 1000000, kLargestBatch = 1000 };
@@ -18,35 +15,8 @@ static void* kernel;
 static Pointer live[kMostLive], large[kLargestBatch];
 static long live_count;
 
-static Function find(const char* name) {
-  void* driver = dlopen("libcuda.so.1", RTLD_NOW);
-  void* address = driver != NULL ? dlsym(driver, name) : NULL;
-  if (address == NULL) {
-    fprintf(stderr, "%s\n", dlerror());
-    exit(1);
-  }
-  return (Function)address;
-}
-
-static void check(int result) {
-  if (result == 0) return;
-  fprintf(stderr, "a call returned %d\n", result);
-  exit(1);
-}
-
-static double nanoseconds(clockid_t clock) {
-  struct timespec now;
-  clock_gettime(clock, &now);
-  return 1e9 * now.tv_sec + now.tv_nsec;
-}
-
-static void start_cuda(void) {
-  void *context, *module;
-  check(find("cuInit")(0));
-  check(find("cuDevicePrimaryCtxRetain")(&context, 0));
-  check(find("cuCtxSetCurrent")(context));
-  check(find("cuModuleLoadData")(&module, ".version 7.0\n.target sm_70\n.visible .entry empty() { ret; }\n"));
-  check(find("cuModuleGetFunction")(&kernel, module, "empty"));
+static void set_up(void) {
+  kernel = start_cuda();
   allocate = find("cuMemAlloc_v2");
   release = find("cuMemFree_v2");
   launch = find("cuLaunchKernel");
@@ -76,7 +46,7 @@ int main(void) {
   // has.
   pthread_t idler;
   check(pthread_create(&idler, NULL, do_nothing, NULL));
-  start_cuda();
+  set_up();
   setlinebuf(stdout);
   printf("ready\n");
   char command[64];

@@ -25,10 +25,10 @@ Contest::Contest(Membership& share, const std::string& uuid)
       usage_(account_.usage[share.slot]),
       neighbours_(share.folder, uuid) {}
 
-void Contest::read_others(Time now) {
+void Contest::read_others(Time now, bool needs_all) {
   claims_.clear();
   others_.clear();
-  neighbours_.read(now, claims_, others_);
+  neighbours_.read(now, needs_all, claims_, others_);
   has_neighbours_ = neighbours_.any();
   has_active_neighbours_ = neighbours_.any_active();
 }
@@ -120,7 +120,7 @@ Turn Contest::ask(Time now, bool has_waited) {
   const std::scoped_lock lock(mutex_);
   neighbours_.search_if_due(now, share_.limits().priority, has_waited ? 0s : 1s);
   now = Clock::now();
-  read_others(now);
+  read_others(now, false);
   Contender self = announce_work(now);
   const Turn turn = rule(self, now);
   refused_at_ = turn.is_ours ? Time{} : now;
@@ -130,7 +130,7 @@ Turn Contest::ask(Time now, bool has_waited) {
 double Contest::look(const std::optional<Claim>& claim, Time now) {
   const std::scoped_lock lock(mutex_);
   neighbours_.search_if_due(now, share_.limits().priority);
-  read_others(now);
+  read_others(now, claim.has_value());  // A charge is divided among all who are busy.
   add_claims(account_, share_.state.slots_used(), Terms(share_.limits(), uuid_), share_.slot, claims_);
   return claim ? part_of_gpu(*claim, claims_) : 1;
 }

@@ -28,7 +28,7 @@ class Contest {
   Turn settle(bool has_work, bool has_gaps, Duration busy, Duration idle, Time now);
 
  private:
-  void read_others(Time now);
+  void read_others(Time now, bool needs_all);
   Contender announce_work(Time now);
   Turn rule(Contender& self, Time now);
   const layout::Account* lead_account(Time now) const;

@@ -14,6 +14,8 @@ constexpr Duration kActiveFor = 1s;
 constexpr size_t kMostOpen = 128;  // The descriptors are the program's.
 constexpr size_t kMostOpenInProcess = 256;
 constexpr size_t kMostOpenIdle = 16;  // Each costs a read at every sample.
+constexpr size_t kSmallestCrowd = 9;
+constexpr Duration kSkipForEachShare = 25us;
 
 Duration sane(Duration value) { return is_sane(value) ? value : Duration{}; }
 Time sane(Time value) { return Time(sane(value.time_since_epoch())); }
@@ -87,8 +89,9 @@ std::optional<Neighbours::Share> Neighbours::open(const std::string& folder, Tim
   }
   if (!is_active && !is_present) return std::nullopt;
   const Terms terms(read_policy(folder), uuid_);
-  if (!is_active && terms.priority <= own_priority && shares_.size() >= kMostOpenIdle) return std::nullopt;
-  return Share{std::move(*state), *index, share_id(folder), terms, burst, is_active};
+  const bool outranks = terms.priority > own_priority;
+  if (!is_active && !outranks && shares_.size() >= kMostOpenIdle) return std::nullopt;
+  return Share{std::move(*state), *index, share_id(folder), terms, burst, is_active, outranks};
 } catch (const std::runtime_error&) {
   return std::nullopt;  // A share with no readable policy is like a process outside Aliquot.
 }
@@ -108,6 +111,7 @@ void Neighbours::keep(Share share) {
 void Neighbours::search_if_due(Time now, Priority own_priority, Duration late_by) {
   if (now < next_search_ + late_by) return;
   shares_.clear();
+  next_reading_of_all_ = {};
   errno = 0;
   for (const std::string& user_folder : list_folder(parent_of(parent_of(own_folder_)))) {
     for (const std::string& folder : list_folder(user_folder)) {
@@ -120,13 +124,35 @@ void Neighbours::search_if_due(Time now, Priority own_priority, Duration late_by
   next_search_ = now + std::clamp<Duration>(200 * (Clock::now() - now), kSearchEvery, 70ms);
 }
 
-void Neighbours::read(Time now, std::vector<Claim>& claims, std::vector<Contender>& contenders) {
+void Neighbours::read_one(Share& share, Time now, std::vector<Claim>& claims) {
+  share.contender.reset();
+  share.has_claims = share.may_run = false;
+  if (!share.state.read_account(share.account_index, *account_)) return;
+  const size_t claims_before = claims.size();
+  add_claims(*account_, share.state.slots(), share.terms, std::nullopt, claims);
+  share.has_claims = claims.size() > claims_before;
+  if (account_->turns.stands_aside != 0) return;
+  share.contender = contender_in(*account_, share.state.slots(), share.terms, share.id, now);
+  share.may_run = share.contender && !is_out_of_turn(*account_, now);
+}
+
+void Neighbours::read(Time now, bool needs_all, std::vector<Claim>& claims, std::vector<Contender>& contenders) {
+  bool any_waits = false, any_may_run = false;
+  for (Share& share : shares_) {
+    share.is_skipped = !share.outranks && !share.has_claims && !share.may_run;
+    if (!share.is_skipped) read_one(share, now, claims);
+    any_waits = any_waits || share.contender;
+    any_may_run = any_may_run || share.may_run;
+  }
+  const bool may_change_hands = any_waits && !any_may_run;
+  if (needs_all || may_change_hands || shares_.size() < kSmallestCrowd || now >= next_reading_of_all_) {
+    for (Share& share : shares_) {
+      if (share.is_skipped) read_one(share, now, claims);
+    }
+    next_reading_of_all_ = now + std::ssize(shares_) * kSkipForEachShare;
+  }
   for (const Share& share : shares_) {
-    if (!share.state.read_account(share.account_index, *account_)) continue;
-    add_claims(*account_, share.state.slots(), share.terms, std::nullopt, claims);
-    if (account_->turns.stands_aside != 0) continue;
-    if (const auto contender = contender_in(*account_, share.state.slots(), share.terms, share.id, now))
-      contenders.push_back(*contender);
+    if (share.contender) contenders.push_back(*share.contender);
   }
 }
 

@@ -41,8 +41,9 @@ class Neighbours {
   // Looks for shares that have come or changed, if it is time to, or `late_by` past that.
   void search_if_due(Time now, Priority own_priority, Duration late_by = {});
 
-  // Adds what they are doing now.
-  void read(Time now, std::vector<Claim>& claims, std::vector<Contender>& contenders);
+  // Adds what they are doing now. Each costs a system call. So in a crowd, unless `needs_all`, those that
+  // neither run nor outrank this one are taken to be as they were a few milliseconds ago.
+  void read(Time now, bool needs_all, std::vector<Claim>& claims, std::vector<Contender>& contenders);
 
   bool any() const { return !shares_.empty(); }
   bool any_active() const;  // in the last second
@@ -58,15 +59,24 @@ class Neighbours {
     Terms terms;
     Duration burst;
     bool is_active;
+    bool outranks;
+
+    // As last read.
+    std::optional<Contender> contender = std::nullopt;
+    bool has_claims = false;
+    bool may_run = false;
+    bool is_skipped = false;
   };
 
   std::optional<Share> open(const std::string& folder, Time now, Priority own_priority);
   void keep(Share share);
+  void read_one(Share& share, Time now, std::vector<Claim>& claims);
 
   std::string own_folder_;
   std::string uuid_;
   std::vector<Share> shares_;
   Time next_search_;
+  Time next_reading_of_all_;
   std::unique_ptr<layout::Account> account_ = std::make_unique<layout::Account>();  // the last that was read
 };
 

@@ -32,16 +32,34 @@ class CrowdedGpu : public testing::Test {
     while (gpus-- > 0) on_each.emplace_back(root_.path() / "user-0/own", kTestGpu);
     testing::internal::CaptureStderr();
     on_each.front().search_if_due(now_, Priority::kLow);
-    std::vector<Claim> claims;
-    std::vector<Contender> contenders;
-    on_each.front().read(now_, claims, contenders);
-    return {contenders.size(), testing::internal::GetCapturedStderr()};
+    return {contenders_of(on_each.front(), 0ms), testing::internal::GetCapturedStderr()};
   }
 
+  size_t contenders_of(Neighbours& neighbours, Duration later, bool needs_all = false) const {
+    std::vector<Claim> claims;
+    std::vector<Contender> contenders;
+    neighbours.read(now_ + later, needs_all, claims, contenders);
+    return contenders.size();
+  }
+
+  // It has read the shares once.
+  std::unique_ptr<Neighbours> observer(Priority priority = Priority::kNormal) const {
+    auto neighbours = std::make_unique<Neighbours>(root_.path() / "user-0/own", kTestGpu);
+    neighbours->search_if_due(now_, priority);
+    contenders_of(*neighbours, 0ms);
+    return neighbours;
+  }
+
+  void give_work(Membership& member, bool has_work) const {
+    member.state.account_for(kTestGpu).usage[0].wants_until = has_work ? now_ + kWish : now_ - 100ms;
+  }
+
+  void keep_waiting(Membership& member) const { member.state.account_for(kTestGpu).turns.contended_at = now_; }
+
   TestShare busy_{kMiB}, idle_{kMiB};
+  std::unique_ptr<Membership> busy_member_ = busy_.join(), idle_member_ = idle_.join();
 
  private:
-  std::unique_ptr<Membership> busy_member_ = busy_.join(), idle_member_ = idle_.join();
   ScratchFolder root_;
   Time now_ = Clock::now();
   int names_ = 0;
@@ -63,6 +81,36 @@ TEST_F(CrowdedGpu, IdleSharesNeverCrowdOutBusyOnes) {
   add(busy_, 1);
   EXPECT_THAT(contenders_with(8),
               testing::Pair(32, testing::HasSubstr("more than 32 other shares are busy")));
+}
+
+TEST_F(CrowdedGpu, AmongFewSharesAnArrivalIsSeenAtOnce) {
+  add(idle_, 8);
+  const auto neighbours = observer();
+  give_work(*idle_member_, true);
+  EXPECT_EQ(contenders_of(*neighbours, 1us), 8);
+}
+
+TEST_F(CrowdedGpu, InACrowdAnArrivalIsSeenWithinMillisecondsOrAtOnceIfThatMatters) {
+  give_work(*idle_member_, false);
+  add(idle_, 80);
+  const auto equal = observer(), charged = observer(), outranked = observer(Priority::kLow);
+  give_work(*idle_member_, true);
+  EXPECT_EQ(contenders_of(*equal, 1ms), 0);
+  EXPECT_EQ(contenders_of(*equal, 2ms), 80);
+  EXPECT_EQ(contenders_of(*charged, 1us, true), 80);
+  EXPECT_EQ(contenders_of(*outranked, 1us), 80);
+}
+
+TEST_F(CrowdedGpu, InACrowdThoseWhoWaitKeepTheirPlacesAndAreReadWhenTheTurnEnds) {
+  give_work(*idle_member_, true);
+  keep_waiting(*idle_member_);
+  add(idle_, 79);
+  add(busy_, 1);
+  const auto neighbours = observer();
+  give_work(*idle_member_, false);
+  EXPECT_EQ(contenders_of(*neighbours, 1us), 80);
+  give_work(*busy_member_, false);
+  EXPECT_EQ(contenders_of(*neighbours, 2us), 0);
 }
 
 TEST(AContest, LearnsNoBurstFromAWishThatIsGarbage) {
