@@ -15,7 +15,7 @@ struct Context {
   std::atomic<CUcontext> handle{};  // null for a primary context that is known through a green one only
   std::atomic<Bytes> size{};        // its own memory and its stacks
   std::atomic<Bytes> heap_promised{};
-  std::mutex stack_mutex;
+  std::recursive_mutex stack_mutex;  // A launch on several devices may name one context twice.
   Bytes stack_per_thread = 0;
 };
 

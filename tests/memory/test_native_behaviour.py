@@ -7,8 +7,9 @@ import time
 from ctypes import byref, c_uint64
 
 import pytest
-from support import GIB, MIB, Cuda, code_of, ptx
+from support import GIB, KIB, MIB, Cuda, code_of, ptx
 from support import cuda_types as cu
+from support.cuda import ONE_THREAD
 from support.routes import PIECE, ROUTES, give_back, take
 from support.simulator import CONTEXT_BYTES
 from support.waiting import eventually
@@ -181,7 +182,15 @@ def bad_arguments(cuda):
     return [[name, cuda.raw(name, *arguments)] for name, *arguments in calls]
 
 
-@pytest.mark.parametrize("calls", [null_arguments, null_arguments_without_context, bad_arguments])
+def one_device_twice(cuda):
+    deep = cuda.function("deep", ptx.with_frame(2 * KIB))
+    launches = (cu.LaunchParams * 2)(*(cu.LaunchParams(deep, *ONE_THREAD, cuda.stream()) for _ in range(2)))
+    return cuda.raw("cuLaunchCooperativeKernelMultiDevice", launches, 2, 0)
+
+
+@pytest.mark.parametrize(
+    "calls", [null_arguments, null_arguments_without_context, bad_arguments, one_device_twice]
+)
 def test_bad_arguments_get_the_native_codes_and_charge_nothing(worker, bare, calls):
     assert worker.run(calls) == bare.run(calls)
     assert worker.room() == ROOM
