@@ -106,8 +106,12 @@ CUresult Graphs::update_node(const CUgraphNodeParams* parameters, Call call) {
 }
 
 CUresult Graphs::destroy(CUgraphExec executable, Call call) {
+  // It is forgotten first, because another thread may be given the handle before the call returns.
+  const Needs needs = find(executable);
   remember(executable, {});
-  return call();
+  const CUresult result = call();
+  if (result != CUDA_SUCCESS && needs) remember(executable, *needs);
+  return result;
 }
 
 // The caller holds the mutex.

@@ -235,6 +235,17 @@ def test_a_failed_free_keeps_its_charge(worker, sim, route, function):
     assert worker.free_bytes() == QUOTA - sim.held() < ROOM
 
 
+def launch_after_failed_destroy(cuda):
+    executable = cuda.instantiate(allocating_graph(cuda, QUOTA)[0])
+    set_faults(cuda, "cuGraphExecDestroy:999")
+    return cuda.raw("cuGraphExecDestroy", executable), cuda.raw("cuGraphLaunch", executable, 0)
+
+
+def test_a_graph_that_could_not_be_destroyed_is_still_held_to_the_quota(worker, sim):
+    assert worker.run(launch_after_failed_destroy) == [cu.UNKNOWN, cu.OUT_OF_MEMORY]
+    assert sim.held() == CONTEXT_BYTES
+
+
 def retain_at_once(cuda, count):
     return in_threads(cuda, count, lambda _: code_of(cuda.get, "cuDevicePrimaryCtxRetain", 0))
 
