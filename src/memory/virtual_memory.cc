@@ -84,7 +84,8 @@ void VirtualMemory::finish_using(const std::vector<MemoryPointer>& memories) {
     for (const MemoryPointer& memory : memories) {
       if (--memory->users > 0) continue;
       if (memory->exports > 0) {
-        memory->gpu->book().record(memory->size, Listing::kUnlisted);
+        // It becomes unlisted. For a moment it is charged twice, which must not count as a peak.
+        memory->gpu->book().charge().adjust(memory->size);
         any_held_by_exports_ = true;
       }
       memory->gpu->book().record(-memory->size);

@@ -13,7 +13,7 @@ from compute.loads import near, saturate
 from support import GIB, MIB, code_of, release
 from support.command import output, refusal, run
 from support.metrics import create, work_until_counted
-from support.routes import ROUTES, fill
+from support.routes import PIECE, ROUTES, fill, take
 from support.simulator import CONTEXT_BYTES, UUIDS, knobs
 from support.waiting import eventually
 from support.worker import Worker
@@ -122,6 +122,12 @@ def test_the_dead_hold_nothing_and_do_not_raise_the_peak(ps, jobs, share):
     assert ps.use("team")["memory_used_bytes"] == CONTEXT_BYTES
     survivor.alloc(2 * GIB)
     assert ps.use("team")["memory_peak_bytes"] == 2 * CONTEXT_BYTES + 4 * GIB
+
+
+def test_memory_that_passes_from_a_handle_to_a_descriptor_counts_once_in_the_peak(ps, jobs, share):
+    Worker(jobs, share("--name", "owner")).run(take, "exported")
+    use = ps.use("owner")
+    assert use["memory_peak_bytes"] == use["memory_used_bytes"] == CONTEXT_BYTES + PIECE
 
 
 def test_what_the_card_refuses_is_neither_a_peak_nor_a_refusal_of_the_quota(ps, jobs, share):
