@@ -53,7 +53,9 @@ void remove_with_files(const std::string& folder) {
 
 // The sticky bit keeps systemd's cleaner of temporary files from a share that runs for weeks.
 void write_new_policy(const std::string& path, const Limits& limits) {
-  create_file(path, format_policy(limits));
+  const std::string policy = format_policy(limits);
+  check_file_size_limit(policy.size(), "cannot write the share's policy");
+  create_file(path, policy);
   set_mode(path, S_ISVTX | 0644);
 }
 
@@ -73,6 +75,7 @@ std::string own_folder_in(const std::string& root) {
 }
 
 File make_share(const std::string& folder, const Tenancy& tenancy) {
+  check_file_size_limit(sizeof(layout::State), "cannot create " + folder);
   const std::string scratch = scratch_in(parent_of(folder));
   try {
     ensure_folder(scratch, tenancy.openness == Openness::kToUpdate ? 0777 : 0755);

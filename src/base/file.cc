@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -116,6 +117,13 @@ bool write_all(int descriptor, std::string_view bytes) {
     }
   }
   return true;
+}
+
+void check_file_size_limit(size_t size, const std::string& what) {
+  rlimit limit{};
+  if (syscall(SYS_prlimit64, 0, RLIMIT_FSIZE, nullptr, &limit) != 0 || limit.rlim_cur >= size) return;
+  errno = EFBIG;
+  throw_errno(what);
 }
 
 File create_file(const std::string& path, std::string_view content) {

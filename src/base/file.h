@@ -87,6 +87,9 @@ class Mapping {
 // thread cannot be cancelled in it.
 bool write_all(int descriptor, std::string_view bytes);
 
+// Throws "WHAT: File too large" if this process may not write a file of the size. Trying would raise SIGXFSZ.
+void check_file_size_limit(size_t size, const std::string& what);
+
 // The file is readable by all, whatever the umask.
 File create_file(const std::string& path, std::string_view content);
 

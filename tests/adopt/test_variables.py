@@ -5,7 +5,9 @@ import ctypes
 import json
 import os
 import re
+import resource
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -102,6 +104,17 @@ def test_a_bad_value_fails_closed_with_one_line(jobs, by_hand, share):
     assert job.result() == NOT_PERMITTED
     assert job.stderr.endswith(cause) and job.stderr.count("\n") == 1
     assert refusal(share(), env={f"{MEMORY}_1": -1}) == f"aliquot: {cause}"
+
+
+def first_call_with_small_files():
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 16, 1 << 16))
+    return first_call()
+
+
+def test_a_limit_on_the_size_of_files_fails_closed_and_does_not_end_the_program(jobs, by_hand):
+    job = jobs.start(first_call_with_small_files, env=by_hand | {MEMORY: "1g"})
+    assert job.result() == NOT_PERMITTED and "File too large" in job.stderr
 
 
 def test_processes_with_one_cache_are_one_tenant_until_the_last_has_ended(jobs, by_hand):

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <pthread.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -48,10 +47,7 @@ void start_anew_in_child() {
 
 // A full disk must fail here, and not with SIGBUS when a page is first used.
 void fill_with_zeros(const File& file, size_t size) {
-  rlimit limit{};
-  errno = EFBIG;
-  if (syscall(SYS_prlimit64, 0, RLIMIT_FSIZE, nullptr, &limit) == 0 && limit.rlim_cur < size)
-    throw_errno("cannot make its ring");  // Trying would raise SIGXFSZ.
+  check_file_size_limit(size, "cannot make its ring");
   have_rewritten_in_place(file);
   const std::string zeros(size_t{64} << 10, '\0');
   while (size > 0) {
