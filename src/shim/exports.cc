@@ -3,8 +3,6 @@
 namespace aliquot::shim {
 namespace {
 
-constinit thread_local unsigned called_stub = 0;
-
 template <class... Arguments>
 struct GatedStub {
   static long call(const Arguments... arguments) {
@@ -20,6 +18,5 @@ struct GatedStub {
 }  // namespace aliquot::shim
 
 extern "C" void* aliquot_resolve(unsigned index) {
-  aliquot::shim::called_stub = index;
-  return aliquot::shim::for_any_signature<aliquot::shim::GatedStub>();
+  return aliquot::shim::forward_stub<aliquot::shim::GatedStub>(index);
 }

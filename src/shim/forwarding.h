@@ -9,11 +9,15 @@
 
 namespace aliquot::shim {
 
+// The index of the stub that this thread came through last. A forwarder reads it before it makes any call.
+inline constinit thread_local unsigned called_stub = 0;
+
 // The address of Forwarder<...>::call, with whatever may be an argument: as many as both architectures pass
 // in registers, and at least 16 more integers' worth of the stack. So it stands in for any signature that
 // returns a word or less.
 template <template <class...> class Forwarder>
-void* for_any_signature() {
+void* forward_stub(unsigned index) {
+  called_stub = index;
   return []<size_t... floats, size_t... integers>(std::index_sequence<floats...>,
                                                   std::index_sequence<integers...>) {
     return reinterpret_cast<void*>(Forwarder<decltype(double{floats})..., decltype(long{integers})...>::call);

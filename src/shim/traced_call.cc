@@ -6,8 +6,6 @@
 namespace aliquot::shim {
 namespace {
 
-constinit thread_local unsigned called_stub = 0;
-
 template <class... Arguments>
 struct RecordedStub {
   static int call(const Arguments... arguments) {
@@ -58,7 +56,5 @@ void TracedCall::finish(trace::Number result) {
 }  // namespace aliquot::shim
 
 extern "C" void* aliquot_resolve(unsigned index) {
-  using namespace aliquot::shim;
-  called_stub = index;
-  return for_any_signature<RecordedStub>();
+  return aliquot::shim::forward_stub<aliquot::shim::RecordedStub>(index);
 }
