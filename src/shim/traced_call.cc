@@ -8,10 +8,10 @@ namespace {
 
 template <class... Arguments>
 struct RecordedStub {
-  static int call(const Arguments... arguments) {
+  static long call(const Arguments... arguments) {
     TracedCall traced(called_stub);
-    const int result = reinterpret_cast<int (*)(Arguments...)>(traced.target())(arguments...);
-    traced.finish(result);
+    const long result = reinterpret_cast<long (*)(Arguments...)>(traced.target())(arguments...);
+    traced.finish(static_cast<int>(result));  // Most return a status, and leave the upper half undefined.
     return result;
   }
 };

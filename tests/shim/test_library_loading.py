@@ -132,6 +132,20 @@ def test_the_unversioned_name_of_nvml_leads_to_aliquot(jobs, share):
     assert jobs.run(total_by_unversioned_name, prefix=share("--memory", "1GiB")) == GIB
 
 
+def whole_result():
+    function = ctypes.CDLL("libcuda.so.1").cudbgGetAPIVersion
+    function.restype = ctypes.c_uint64
+    return function()
+
+
+@both_sets
+def test_a_function_that_no_header_declares_may_return_a_pointer(jobs, preload, tmp_path):
+    source = "void* cudbgGetAPIVersion(void) { return (void*)0x123456789abc; }"
+    compile_c(tmp_path / "libcuda.so.1", source, *SHARED)
+    env = {"LD_PRELOAD": preload, "ALIQUOT_DRIVER_DIR": tmp_path}
+    assert jobs.run(whole_result, env=env) == 0x123456789ABC
+
+
 def versions(*paths):
     return [ctypes.CDLL(None).cudnnGetVersion(), *(ctypes.CDLL(path).cudnnGetVersion() for path in paths)]
 
