@@ -21,13 +21,9 @@ bool is_pending(const Membership& share, std::uint32_t request) {
   return share.state.is_held(parking::kRequestByte) && share.state.parking().request == request;
 }
 
-// Uneven, so that two processes that want the same room do not keep in step.
-Time soon() {
-  const Time now = Clock::now();
-  return now + 10ms + now.time_since_epoch() * 7919 % 20ms;
-}
-
 }  // namespace
+
+Time soon_after(Time now) { return now + 10ms + now.time_since_epoch() % 20ms * 7919 % 20ms; }
 
 Steward::Steward(const Memberships& shares, compute::Ceiling& ceiling, memory::Quota& quota)
     : shares_(shares), parker_(shares, ceiling, quota, signs_), answered_(shares.size()) {}
@@ -194,7 +190,8 @@ Time Steward::attend_parked() {
     }
     // A program that gives up makes many more calls on its way out.
     const bool has_just_waited = turned_away_at_ != Time{} && now < turned_away_at_ + 1s;
-    if (!is_called || (now < called_since_ + wake_timeout_ && !has_just_waited)) return soon();
+    if (!is_called || (now < called_since_ + wake_timeout_ && !has_just_waited))
+      return soon_after(Clock::now());
     cause = "there was no room within " + format_duration(wake_timeout_) + ": " + parker_.lack();
   } catch (const std::exception& error) {
     refusal = CUDA_ERROR_DEVICE_UNAVAILABLE;
@@ -206,7 +203,7 @@ Time Steward::attend_parked() {
   called_since_ = resumed_until_ = {};
   turned_away_at_ = Clock::now();
   driver::gate.turn_away(refusal);
-  return soon();
+  return soon_after(turned_away_at_);
 }
 
 void Steward::note_activity() {

@@ -6,6 +6,9 @@
 
 namespace aliquot::park {
 
+// When to look for room again. Uneven, so that two processes that want the same room do not keep in step.
+Time soon_after(Time now);
+
 // The thread that decides when this process parks and wakes: for a command, after `--park-after`, for
 // another share that needs the room, and for a call at the gate. It sleeps until one of those comes.
 class Steward {
