@@ -8,7 +8,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <csignal>
@@ -17,6 +16,7 @@
 #include <stdexcept>
 
 #include "base/file.h"
+#include "base/text.h"
 
 // A child that is made without an exit signal is hidden from wait(), but gets one back when it executes a
 // program. So such a child, the keeper, runs the program as a child of its own. Both are copies of a process
@@ -120,8 +120,7 @@ std::string fault_in(const Outcome& outcome, Duration time_limit) {
 void run_unseen(std::vector<std::string> words, Duration time_limit) {
   const std::string path = words.front();
   words.front() = name_of(path);
-  std::vector<char*> arguments(words.size() + 1);
-  std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
+  const std::vector<char*> arguments = pointers_to(words);
 
   void* page = mmap(nullptr, sizeof(Outcome), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (page == MAP_FAILED) throw_errno(path + " cannot be run");

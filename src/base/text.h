@@ -24,6 +24,13 @@ inline std::string join(const std::vector<std::string>& pieces, std::string_view
   return text;
 }
 
+// As exec takes them. They last while the words are unchanged.
+inline std::vector<char*> pointers_to(std::vector<std::string>& words) {
+  std::vector<char*> pointers(words.size() + 1);
+  std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
+  return pointers;
+}
+
 // Of ASCII alone, whatever the locale.
 inline std::string lower_case(std::string text) {
   for (char& letter : text) {

@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "base/text.h"
 #include "host/messages.h"
 #include "host/spawning.h"
 

@@ -6,12 +6,6 @@
 
 namespace aliquot {
 
-std::vector<char*> pointers_to(std::vector<std::string>& words) {
-  std::vector<char*> pointers(words.size() + 1);
-  for (size_t index = 0; index < words.size(); ++index) pointers[index] = words[index].data();
-  return pointers;
-}
-
 std::array<File, 2> make_socket_pair() {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)

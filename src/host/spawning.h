@@ -3,15 +3,11 @@
 // The steps that are common to starting a process.
 
 #include <array>
-#include <string>
 #include <vector>
 
 #include "base/file.h"
 
 namespace aliquot {
-
-// As exec takes them. They last while the words are unchanged.
-std::vector<char*> pointers_to(std::vector<std::string>& words);
 
 std::array<File, 2> make_socket_pair();
 

@@ -57,12 +57,6 @@ int run_go_between(void* data) {
   return 0;
 }
 
-std::vector<char*> pointers_to(std::vector<std::string>& words) {
-  std::vector<char*> pointers(words.size() + 1);
-  std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
-  return pointers;
-}
-
 std::string path_of_this_library() {
   const char* path = "";
   const auto visit = [](dl_phdr_info* module, size_t, void* found) {

@@ -8,7 +8,7 @@
 #include <array>
 #include <csignal>
 
-#include "host/spawning.h"
+#include "base/text.h"
 
 namespace aliquot::top {
 
