@@ -2,7 +2,6 @@
 
 #include <cuda.h>
 #include <fcntl.h>
-#include <link.h>
 #include <poll.h>
 #include <sched.h>
 #include <sys/socket.h>
@@ -13,11 +12,11 @@
 #include <array>
 #include <cerrno>
 #include <csignal>
-#include <span>
 #include <stdexcept>
 
 #include "base/container.h"
 #include "base/environment.h"
+#include "base/module.h"
 #include "base/text.h"
 #include "driver/gate.h"
 
@@ -60,11 +59,8 @@ int run_go_between(void* data) {
 std::string path_of_this_library() {
   const char* path = "";
   const auto visit = [](dl_phdr_info* module, size_t, void* found) {
-    const auto own = reinterpret_cast<ElfW(Addr)>(&run_keeper) - module->dlpi_addr;
-    for (const ElfW(Phdr) & segment : std::span(module->dlpi_phdr, module->dlpi_phnum)) {
-      if (segment.p_type == PT_LOAD && own - segment.p_vaddr < segment.p_memsz)
-        *static_cast<const char**>(found) = module->dlpi_name;
-    }
+    if (is_in_module(reinterpret_cast<void*>(run_keeper), *module))
+      *static_cast<const char**>(found) = module->dlpi_name;
     return 0;
   };
   dl_iterate_phdr(visit, &path);

@@ -1,4 +1,3 @@
-#include <link.h>
 #include <nvml.h>
 
 #include <cstring>
@@ -6,6 +5,7 @@
 #include <string_view>
 
 #include "adopt/shares.h"
+#include "base/module.h"
 #include "driver/library.h"
 #include "generated/nvml_refusals.h"
 #include "shim/exports.h"
@@ -25,19 +25,13 @@ const char* name_any_error() { return "Unknown Error"; }
 
 int look_for_door(dl_phdr_info* module, size_t /*size*/, void* found) {
   constexpr std::string_view kName("Aliquot gate\0\0\0\0", 16);
-  for (const ElfW(Phdr) & segment : std::span(module->dlpi_phdr, module->dlpi_phnum)) {
-    if (segment.p_type != PT_NOTE) continue;
-    const std::string_view notes(reinterpret_cast<const char*>(module->dlpi_addr + segment.p_vaddr),
-                                 segment.p_filesz);
-    const size_t at = notes.find(kName);
-    if (at == std::string_view::npos) continue;
-    const char* place = notes.data() + at + kName.size();
-    std::int32_t distance = 0;
-    std::memcpy(&distance, place, sizeof distance);
-    *static_cast<const Door**>(found) = reinterpret_cast<const Door*>(place + distance);
-    return 1;
-  }
-  return 0;
+  const char* name = find_note(*module, kName);
+  if (name == nullptr) return 0;
+  const char* place = name + kName.size();
+  std::int32_t distance = 0;
+  std::memcpy(&distance, place, sizeof distance);
+  *static_cast<const Door**>(found) = reinterpret_cast<const Door*>(place + distance);
+  return 1;
 }
 
 // Null while CUDA's library is not loaded. It is never unloaded.

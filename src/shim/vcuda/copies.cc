@@ -5,10 +5,10 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
-#include <link.h>
 
 #include "adopt/container.h"
 #include "base/file.h"
+#include "base/module.h"
 #include "base/text.h"
 #include "driver/library.h"
 #include "driver/locate.h"
@@ -33,17 +33,9 @@ struct Copy {
 constinit Lazy<void*> earlier_handle;
 
 int visit_module(dl_phdr_info* module, size_t /*size*/, void* result) {
-  bool is_copy = false, is_this = false;
-  for (const ElfW(Phdr) & segment : std::span(module->dlpi_phdr, module->dlpi_phnum)) {
-    const ElfW(Addr) start = module->dlpi_addr + segment.p_vaddr;
-    if (segment.p_type == PT_LOAD)
-      is_this = is_this || reinterpret_cast<ElfW(Addr)>(&earlier_handle) - start < segment.p_memsz;
-    if (segment.p_type != PT_NOTE) continue;
-    const std::string_view notes(reinterpret_cast<const char*>(start), segment.p_filesz);
-    is_copy = is_copy || notes.find("Aliquot vcuda") != std::string_view::npos;
-  }
-  if (is_copy) *static_cast<Copy*>(result) = {module->dlpi_name, is_this};
-  return is_copy ? 1 : 0;
+  if (find_note(*module, "Aliquot vcuda") == nullptr) return 0;
+  *static_cast<Copy*>(result) = {module->dlpi_name, is_in_module(&earlier_handle, *module)};
+  return 1;
 }
 
 void lead_from(const std::string& folder) {
