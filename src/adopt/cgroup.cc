@@ -1,5 +1,6 @@
 #include "adopt/cgroup.h"
 
+#include "base/cgroups.h"
 #include "base/text.h"
 
 namespace aliquot::adopt {
@@ -44,13 +45,10 @@ std::optional<PodContainer> container_in_path(const std::string& path) {
 
 std::optional<PodContainer> container_in_cgroups(std::string_view lines) {
   std::optional<PodContainer> unified;
-  for (const std::string& line : split(lines, "\n")) {
-    const size_t first = line.find(':'), second = line.find(':', first + 1);
-    if (second == std::string::npos) continue;
-    const std::vector<std::string> controllers = split(line.substr(first + 1, second - first - 1), ",");
-    std::optional<PodContainer> found = container_in_path(line.substr(second + 1));
-    if (found && contains(controllers, "memory")) return found;
-    if (controllers.empty()) unified = found;
+  for (const auto& [is_unified, path] : memory_cgroups_in(lines)) {
+    std::optional<PodContainer> found = container_in_path(path);
+    if (found && !is_unified) return found;
+    if (is_unified) unified = found;
   }
   return unified;
 }

@@ -4,6 +4,7 @@
 
 #include <charconv>
 
+#include "base/cgroups.h"
 #include "base/file.h"
 #include "base/text.h"
 
@@ -57,14 +58,8 @@ HostMemory host_memory(const std::string& root) {
   const std::optional<Bytes> available = figure_in(figures, "MemAvailable");
   HostMemory memory{kKiB * (available ? *available : figure_in(figures, "MemFree").value_or(0)),
                     "the machine"};
-  for (const std::string& line : split(text_of(root + "/proc/self/cgroup"), "\n")) {
-    const size_t first = line.find(':'), second = line.find(':', first + 1);
-    if (second == std::string::npos) continue;
-    const std::vector<std::string> controllers = split(line.substr(first + 1, second - first - 1), ",");
-    const std::string path = line.substr(second + 1);
-    if (controllers.empty() || contains(controllers, "memory"))
-      lower_to_cgroups(root, controllers.empty() ? kUnified : kLegacy, path == "/" ? "" : path, memory);
-  }
+  for (const auto& [is_unified, path] : memory_cgroups_in(text_of(root + "/proc/self/cgroup")))
+    lower_to_cgroups(root, is_unified ? kUnified : kLegacy, path == "/" ? "" : path, memory);
   return memory;
 }
 

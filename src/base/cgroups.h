@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/text.h"
+
+namespace aliquot {
+
+struct Cgroup {
+  bool is_unified;  // of the second version
+  std::string path;
+};
+
+// From the text of /proc/PID/cgroup, those that can limit memory: the unified one, and the first version's
+// with the memory controller.
+inline std::vector<Cgroup> memory_cgroups_in(std::string_view lines) {
+  std::vector<Cgroup> cgroups;
+  for (const std::string& line : split(lines, "\n")) {
+    const size_t first = line.find(':'), second = line.find(':', first + 1);
+    if (second == std::string::npos) continue;
+    const std::vector<std::string> controllers = split(line.substr(first + 1, second - first - 1), ",");
+    if (controllers.empty() || contains(controllers, "memory"))
+      cgroups.push_back({controllers.empty(), line.substr(second + 1)});
+  }
+  return cgroups;
+}
+
+}  // namespace aliquot
