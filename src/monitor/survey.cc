@@ -5,6 +5,7 @@
 
 #include <set>
 
+#include "host/card_limits.h"
 #include "host/presence.h"
 #include "host/share_files.h"
 #include "monitor/birth_time.h"
@@ -29,8 +30,7 @@ Use limits_on(const GpuStatus& gpu, const Limits& limits) {
   Use use;
   use.index = gpu.index;
   use.uuid = gpu.uuid;
-  const std::optional<MemorySize> size = limits.memory.on(gpu.uuid);
-  if (size && (size->percent == 0 || gpu.size > 0)) use.quota = to_bytes(size->of(gpu.size));
+  use.quota = quota_on(limits, gpu.uuid, gpu.size);
   use.ceiling = limits.compute.on(gpu.uuid);
   use.guarantee = limits.guarantee.on(gpu.uuid);
   return use;
