@@ -206,9 +206,8 @@ def damage_file(name, how, during, rig, dice):
         member.tell(*commands)
         if len(member.answers()) == len(commands):
             continue
-        # Touching a page that the file no longer has is a bus error, which a sanitizer would catch.
-        is_bus_error = member.wait() == -signal.SIGBUS or "Sanitizer: BUS" in member.stderr
-        if not (is_bus_error and is_cut_short):
+        # Touching a page that the file no longer has is a bus error.
+        if not (member.wait() == -signal.SIGBUS and is_cut_short):
             raise Crash(f"status {member.wait()}: {member}")
         members.remove(member)
         rig.kill(member)
