@@ -163,41 +163,38 @@ CUresult Graphs::upload(CUgraphExec executable, Call call) {
   return needs ? map_memory(*needs, call) : call();
 }
 
-bool Graphs::is_sure_to_fit(const GraphNeeds& needs, bool is_mapped, std::vector<Book::Change>& changes) {
+// One for each GPU of the footprint, or nothing unless the launch is sure to fit.
+std::optional<std::vector<Book::Change>> Graphs::reserve_for_launch(const GraphNeeds& needs, bool is_mapped) {
+  std::vector<Book::Change> changes;
   for (const auto& [gpu, footprint] : needs.footprint) {
     const Bytes growth = is_mapped ? least_growth(needs, *gpu, footprint) : round_up(footprint, kPoolStep);
     std::optional<Book::Change> change = gpu->book().reserve(growth);
-    if (!change) return false;
+    if (!change) return std::nullopt;
     changes.push_back(std::move(*change));
   }
-  return true;
+  return changes;
 }
 
 CUresult Graphs::launch(CUgraphExec executable, CUstream stream, Call call) {
   const Needs needs = find(executable);
   if (!needs) return call();
-  std::vector<Book::Change> changes;
   std::unique_lock lock(mutex_);
   const auto last = launched_since_trim_.find(executable);
   const bool is_mapped = last != launched_since_trim_.end() && last->second == stream;
   lock.unlock();
-  if (!is_sure_to_fit(*needs, is_mapped, changes)) {
-    // It may still fit in memory that graphs hold already. An upload finds out without running anything.
-    changes.clear();
-    if (map_memory(*needs, [&] { return real::cuGraphUpload(executable, stream); }) ==
-        CUDA_ERROR_OUT_OF_MEMORY) {
-      return CUDA_ERROR_OUT_OF_MEMORY;
-    }
-  }
+  std::optional<std::vector<Book::Change>> changes = reserve_for_launch(*needs, is_mapped);
+  // It may still fit in memory that graphs hold already. An upload finds out without running anything.
+  const auto try_upload = [&] { return real::cuGraphUpload(executable, stream); };
+  if (!changes && map_memory(*needs, try_upload) == CUDA_ERROR_OUT_OF_MEMORY) return CUDA_ERROR_OUT_OF_MEMORY;
   const CUresult result = call();
 
   lock.lock();
   size_t index = 0;
   for (const auto& [gpu, footprint] : needs->footprint) {
-    if (changes.empty()) {
-      gpu->book().record(read_growth(*gpu));
+    if (changes) {
+      (*changes)[index++].settle(read_growth(*gpu));
     } else {
-      changes[index++].settle(read_growth(*gpu));
+      gpu->book().record(read_growth(*gpu));
     }
   }
   if (result == CUDA_SUCCESS) {

@@ -47,7 +47,7 @@ class Graphs {
   CUresult build(CUgraphExec* executable, const GraphNeeds& needs, Call call);
   CUresult update_function(CUfunction function, CUcontext handle, Call call);
   CUresult map_memory(const GraphNeeds& needs, Call call);
-  bool is_sure_to_fit(const GraphNeeds& needs, bool is_mapped, std::vector<Book::Change>& changes);
+  std::optional<std::vector<Book::Change>> reserve_for_launch(const GraphNeeds& needs, bool is_mapped);
   Bytes least_growth(const GraphNeeds& needs, const Gpu& gpu, Bytes footprint);
   Bytes read_growth(const Gpu& gpu);
 

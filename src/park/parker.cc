@@ -95,7 +95,7 @@ void Parker::find_obstacles() {
     nvmlDevice_t card = driver::open_card(gpu.uuid());
     if (is_mps_client(card))
       throw std::runtime_error("it is a client of MPS, which the driver cannot checkpoint");
-    free_on(card);
+    free_on(card);  // Waking needs this answer, so it throws now if there is none.
     if (needed_to_restore(holding.size) > driver::card_size(gpu.device()))
       throw std::runtime_error("it holds so nearly all of the GPU that it could not be sure of room to wake");
     holdings_.push_back(holding);

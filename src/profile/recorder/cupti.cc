@@ -58,8 +58,7 @@ void Cupti::check(CUptiResult result, const char* doing) const {
   if (result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED) {
     throw std::runtime_error(
         "another profiler holds CUPTI; run the job without nsys, ncu, a CUDA debugger or a profiler of its "
-        "own, "
-        "such as torch.profiler");
+        "own, such as torch.profiler");
   }
   const char* name = nullptr;
   result_string(result, &name);

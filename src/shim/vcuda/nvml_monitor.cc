@@ -87,8 +87,7 @@ std::string all_tables() {
 
 // On a glibc before 2.34 no constructor runs in a program that was linked on a later one. This needs none.
 int main() try {
-  const std::string tables = aliquot::all_tables();
-  return write(STDERR_FILENO, tables.data(), tables.size()) < 0 ? aliquot::kOwnError : 0;
+  return aliquot::write_all(STDERR_FILENO, aliquot::all_tables()) ? 0 : aliquot::kOwnError;
 } catch (const std::exception& error) {
   aliquot::complain(error.what());
   return aliquot::kOwnError;
