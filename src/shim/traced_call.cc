@@ -6,14 +6,12 @@
 namespace aliquot::shim {
 namespace {
 
-constinit thread_local unsigned called_stub = 0;
-
 template <class... Arguments>
 struct RecordedStub {
-  static int call(const Arguments... arguments) {
+  static long call(const Arguments... arguments) {
     TracedCall traced(called_stub);
-    const int result = reinterpret_cast<int (*)(Arguments...)>(traced.target())(arguments...);
-    traced.finish(result);
+    const long result = reinterpret_cast<long (*)(Arguments...)>(traced.target())(arguments...);
+    traced.finish(static_cast<int>(result));  // Most return a status, and leave the upper half undefined.
     return result;
   }
 };
@@ -58,7 +56,5 @@ void TracedCall::finish(trace::Number result) {
 }  // namespace aliquot::shim
 
 extern "C" void* aliquot_resolve(unsigned index) {
-  using namespace aliquot::shim;
-  called_stub = index;
-  return for_any_signature<RecordedStub>();
+  return aliquot::shim::forward_stub<aliquot::shim::RecordedStub>(index);
 }
