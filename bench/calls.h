@@ -32,7 +32,8 @@ static inline double nanoseconds(clockid_t clock) {
 
 // Returns a kernel that does nothing.
 static inline void* start_cuda(void) {
-  static const char kKernel[] = ".version 7.0\n.target sm_70\n.address_size 64\n.visible .entry empty() { ret; }\n";
+  static const char kKernel[] =
+      ".version 7.0\n.target sm_70\n.address_size 64\n.visible .entry empty() { ret; }\n";
   void *context, *module, *kernel;
   check(find("cuInit")(0));
   check(find("cuDevicePrimaryCtxRetain")(&context, 0));

@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <stdexcept>
 
+#include "share/paths.h"
 #include "share/policy.h"
 #include "share/state.h"
 
@@ -67,7 +68,7 @@ std::string share_name(const char* kind, const std::string& identity) {
 
 std::string own_folder_in(const std::string& root) {
   ensure_folder(root, 01777);
-  std::string own = root + "/user-" + std::to_string(geteuid());
+  std::string own = root + "/" + user_folder_name(geteuid());
   ensure_folder(own, 0755);
   const auto facts = facts_of(File::try_open(own, O_RDONLY | O_DIRECTORY | O_NOFOLLOW).descriptor());
   if (!facts || facts->owner != geteuid()) throw std::runtime_error(own + " is not a folder of this user's");

@@ -10,6 +10,7 @@
 #include "adopt/folders.h"
 #include "base/clock.h"
 #include "share/layout.h"
+#include "share/paths.h"
 
 namespace aliquot::adopt {
 namespace {
@@ -77,8 +78,7 @@ class TurnForName {
 std::vector<std::string> folders_named(const Roots& roots, const std::string& name) {
   std::vector<std::string> folders;
   for (const std::string& root : roots) {
-    for (std::string& folder : list_folder(root)) {
-      if (!name_of(folder).starts_with("user-")) continue;
+    for (std::string& folder : user_folders_in(root)) {
       if (File::try_open(lease_in(folder.append("/").append(name)), O_RDONLY)) folders.push_back(folder);
     }
   }
@@ -87,7 +87,7 @@ std::vector<std::string> folders_named(const Roots& roots, const std::string& na
 
 // On the root's parent, which outlasts it.
 Lease marked_lease(const std::string& folder, const File& locked) {
-  const std::string root = parent_of(parent_of(folder));
+  const std::string root = state_folder_of(folder);
   File mark = open_folder(parent_of(root));
   raise_flag(mark, byte_for(root + name_of(folder)));
   return {folder, locked, std::move(mark)};

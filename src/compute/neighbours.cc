@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "compute/allowance.h"
+#include "share/paths.h"
 #include "share/policy.h"
 
 namespace aliquot::compute {
@@ -113,12 +114,10 @@ void Neighbours::search_if_due(Time now, Priority own_priority, Duration late_by
   shares_.clear();
   next_reading_of_all_ = {};
   errno = 0;
-  for (const std::string& user_folder : list_folder(parent_of(parent_of(own_folder_)))) {
-    for (const std::string& folder : list_folder(user_folder)) {
-      if (folder == own_folder_) continue;
-      if (std::optional<Share> share = open(folder, now, own_priority)) keep(std::move(*share));
-      complain_if_out_of_descriptors();
-    }
+  for (const std::string& folder : shares_beside(own_folder_)) {
+    complain_if_out_of_descriptors();
+    if (folder == own_folder_) continue;
+    if (std::optional<Share> share = open(folder, now, own_priority)) keep(std::move(*share));
   }
   complain_if_out_of_descriptors();
   next_search_ = now + std::clamp<Duration>(200 * (Clock::now() - now), kSearchEvery, 70ms);
@@ -136,7 +135,8 @@ void Neighbours::read_one(Share& share, Time now, std::vector<Claim>& claims) {
   share.may_run = share.contender && !is_out_of_turn(*account_, now);
 }
 
-void Neighbours::read(Time now, bool needs_all, std::vector<Claim>& claims, std::vector<Contender>& contenders) {
+void Neighbours::read(Time now, bool needs_all, std::vector<Claim>& claims,
+                      std::vector<Contender>& contenders) {
   bool any_waits = false, any_may_run = false;
   for (Share& share : shares_) {
     share.is_skipped = !share.outranks && !share.has_claims && !share.may_run;

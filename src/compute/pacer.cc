@@ -246,7 +246,8 @@ void Pacer::sample() {
   room_ = is_paused ? 0 : room_at(now, turn);
   for (Seat& seat : seats_) seat.follow_card(contest_.has_active_neighbours(), now);
   const bool may_delay = claim && part == 1 && contest_.is_alone(now);
-  allowed_delay_ = may_delay ? delay_for_backlog(tally_.queued(), now - claim->running_since, launch_cost_) : Duration{};
+  allowed_delay_ =
+      may_delay ? delay_for_backlog(tally_.queued(), now - claim->running_since, launch_cost_) : Duration{};
 }
 
 }  // namespace aliquot::compute

@@ -9,12 +9,12 @@
 #include "base/file.h"
 #include "host/messages.h"
 #include "host/numbers.h"
+#include "share/paths.h"
 
 namespace aliquot {
 namespace {
 
 constexpr size_t kLongestName = 64;
-constexpr std::string_view kUserPrefix = "user-";
 
 bool is_name_letter(char letter) {
   return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '.' || letter == '_' ||
@@ -74,8 +74,6 @@ bool ShareName::is_own() const { return owner == geteuid(); }
 std::filesystem::path ShareName::folder_in(const std::filesystem::path& root) const {
   return root / user_folder_name(owner) / name;
 }
-
-std::string user_folder_name(unsigned uid) { return std::string(kUserPrefix) + std::to_string(uid); }
 
 std::string random_word(int letters) {
   std::random_device source;

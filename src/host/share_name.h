@@ -33,7 +33,6 @@ struct ShareName {
       default;  // NOLINT(modernize-use-nullptr): the 0 is the compiler's
 };
 
-std::string user_folder_name(unsigned uid);
 std::string random_word(int letters);
 
 }  // namespace aliquot

@@ -12,6 +12,7 @@
 #include "host/presence.h"
 #include "host/private_folder.h"
 #include "host/share_files.h"
+#include "share/paths.h"
 #include "share/policy.h"
 #include "share/state.h"
 

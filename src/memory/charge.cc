@@ -24,10 +24,12 @@ void Charge::follow_policies(Time now) {
   }
 }
 
-void Charge::look_for_lost_slots(Time now) {
-  slots_checked_until_ = now + 1ms;
+void Charge::look_for_lost_slots(Time now, Duration unless_within) {
   for (Entry& entry : entries_) {
-    if (entry.ledger.quota() == kMostBytes || entry.has_lost_slot || !entry.share.state.has_lost_slot()) continue;
+    if (is_near(entry.slot_checked_at, now, unless_within)) continue;
+    entry.slot_checked_at = now;
+    if (entry.ledger.quota() == kMostBytes || entry.has_lost_slot || !entry.share.state.has_lost_slot())
+      continue;
     entry.has_lost_slot = true;
     complain("the program has closed its lock on " + SharedState::path_in(entry.share.folder) +
              ", so allocations are refused; keep the state folder off overlayfs to allow that");
@@ -54,7 +56,7 @@ Bytes Charge::quota() {
 Bytes Charge::left() {
   const Time now = Clock::now();
   follow_policies(now);
-  if (now >= slots_checked_until_.load()) look_for_lost_slots(now);
+  look_for_lost_slots(now, 1ms);
   if (has_lost_count()) return -1;
   Bytes least = kMostBytes;
   for (const Entry& entry : entries_) least = std::min(least, entry.ledger.quota() - entry.ledger.total());
@@ -64,7 +66,7 @@ Bytes Charge::left() {
 bool Charge::try_add(Bytes size) {
   const Time now = Clock::now();
   follow_policies(now);
-  look_for_lost_slots(now);
+  look_for_lost_slots(now, 0ms);
   if (has_lost_count()) return false;
   for (size_t index = 0; index < entries_.size(); ++index) {
     if (entries_[index].ledger.try_add(size)) continue;

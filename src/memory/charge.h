@@ -39,16 +39,16 @@ class Charge {
     Ledger ledger;
     std::atomic<const Limits*> applied{};
     std::atomic<bool> has_lost_slot{};
+    std::atomic<Time> slot_checked_at{};
   };
 
   void follow_policies(Time now = Clock::now());
-  void look_for_lost_slots(Time now);
+  void look_for_lost_slots(Time now, Duration unless_within);
   bool has_lost_count() const;
 
   std::string uuid_;
   std::function<Bytes()> card_size_;
   std::deque<Entry> entries_;
-  std::atomic<Time> slots_checked_until_{};
 };
 
 }  // namespace aliquot::memory

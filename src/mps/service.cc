@@ -9,6 +9,7 @@
 #include "host/messages.h"
 #include "host/presence.h"
 #include "mps/daemon.h"
+#include "share/paths.h"
 #include "share/policy.h"
 
 namespace aliquot::mps {

@@ -1,5 +1,6 @@
 #include "park/eviction.h"
 
+#include "share/paths.h"
 #include "share/policy.h"
 #include "share/state_reader.h"
 
@@ -22,15 +23,6 @@ struct Eviction::Candidate {
   Time active_at;
   Bytes held;
 };
-
-std::vector<std::string> shares_beside(const std::string& share_folder) {
-  std::vector<std::string> shares;
-  for (const std::string& user : list_folder(state_folder_of(share_folder))) {
-    if (!name_of(user).starts_with("user-")) continue;
-    for (std::string& share : list_folder(user)) shares.push_back(std::move(share));
-  }
-  return shares;
-}
 
 Eviction::Eviction(const Memberships& own, std::string uuid)
     : own_(own), uuid_(std::move(uuid)), claims_(own.front()->folder) {}

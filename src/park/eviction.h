@@ -12,9 +12,6 @@ namespace aliquot::park {
 constexpr Duration kActivityTick = 250ms;
 constexpr Duration kIdleEnoughToYield = 1s;
 
-// Every user's, beside this one.
-std::vector<std::string> shares_beside(const std::string& share_folder);
-
 // Asks idle shares that allow parking to make room on one GPU, for as long as it lives. Each parks itself,
 // so it takes no right over them.
 class Eviction {

@@ -6,6 +6,7 @@
 
 #include "driver/gate.h"
 #include "park/host_memory.h"
+#include "share/paths.h"
 #include "share/state_reader.h"
 
 namespace aliquot::park {

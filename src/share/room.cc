@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "share/membership.h"
+#include "share/paths.h"
 
 namespace aliquot {
 namespace {

@@ -15,10 +15,6 @@
 
 namespace aliquot {
 
-inline std::string state_folder_of(const std::string& share_folder) {
-  return parent_of(parent_of(share_folder));
-}
-
 // The side of a process that allocates.
 class Room {
  public:

@@ -54,7 +54,9 @@ class CrowdedGpu : public testing::Test {
     member.state.account_for(kTestGpu).usage[0].wants_until = has_work ? now_ + kWish : now_ - 100ms;
   }
 
-  void keep_waiting(Membership& member) const { member.state.account_for(kTestGpu).turns.contended_at = now_; }
+  void keep_waiting(Membership& member) const {
+    member.state.account_for(kTestGpu).turns.contended_at = now_;
+  }
 
   TestShare busy_{kMiB}, idle_{kMiB};
   std::unique_ptr<Membership> busy_member_ = busy_.join(), idle_member_ = idle_.join();

@@ -1,0 +1,35 @@
+#pragma once
+
+// A share's folder is STATE_FOLDER/user-UID/NAME.
+
+#include <string>
+#include <vector>
+
+#include "base/file.h"
+
+namespace aliquot {
+
+constexpr std::string_view kUserPrefix = "user-";
+
+inline std::string user_folder_name(unsigned uid) { return std::string(kUserPrefix) + std::to_string(uid); }
+
+inline std::string state_folder_of(const std::string& share_folder) {
+  return parent_of(parent_of(share_folder));
+}
+
+inline std::vector<std::string> user_folders_in(const std::string& state_folder) {
+  std::vector<std::string> folders = list_folder(state_folder);
+  std::erase_if(folders, [](const std::string& folder) { return !name_of(folder).starts_with(kUserPrefix); });
+  return folders;
+}
+
+// Every user's shares, with this one.
+inline std::vector<std::string> shares_beside(const std::string& share_folder) {
+  std::vector<std::string> shares;
+  for (const std::string& user : user_folders_in(state_folder_of(share_folder))) {
+    for (std::string& share : list_folder(user)) shares.push_back(std::move(share));
+  }
+  return shares;
+}
+
+}  // namespace aliquot
