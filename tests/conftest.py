@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from support import Jobs, Simulator
 from support.sanitizers import Sanitizers
+from support.timing import Timing
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 BUILD_DIR = Path(os.environ.get("ALIQUOT_BUILD_DIR", REPOSITORY / "build")).resolve()
@@ -42,17 +43,9 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "guest: needs a real kubelet, and runs in ./dev test-cluster")
     config.addinivalue_line("markers", "measures_time: a figure that is out of range is measured again")
     config.addinivalue_line("markers", "release: needs a build of its own, and runs in ./dev test-release")
+    config.pluginmanager.register(Timing())
     if (runtime := BUILD_DIR / "sanitizer.so").exists():
         config.pluginmanager.register(Sanitizers(runtime))
-
-
-def pytest_collection_modifyitems(config, items):
-    if not config.pluginmanager.hasplugin("rerunfailures"):
-        return
-    # A virtual machine now and then stands still for 100 ms. A job that crashes or hangs is never retried.
-    for item in items:
-        if item.get_closest_marker("measures_time"):
-            item.add_marker(pytest.mark.flaky(reruns=2, only_rerun=["^AssertionError"]))
 
 
 def pytest_runtest_setup(item):

@@ -235,8 +235,10 @@ def test_by_default_the_limit_applies_only_beside_a_busy_neighbour(jobs, sim, by
 
 @pytest.mark.measures_time
 def test_priority_zero_goes_first(jobs, sim, by_hand):
+    # What the second queues before it has seen the first still runs, so its batches are short.
+    env = by_hand | {MEMORY: "8g"}
     started = [
-        jobs.start(saturate, "plain", 1000, 200, env=by_hand | {MEMORY: "8g", "CUDA_TASK_PRIORITY": priority})
-        for priority in (0, 1)
+        jobs.start(saturate, "plain", 1000, batch, env=env | {"CUDA_TASK_PRIORITY": priority})
+        for priority, batch in ((0, 200), (1, 20))
     ]
     assert settled(sim, started, seconds=0.6) == [near(100, 8), near(0, 8)]
