@@ -33,7 +33,7 @@ def change(aliquot):
 
 def test_guarantees_divide_the_gpu_and_lent_time_follows_at_once(busy, sim):
     large, small = busy("--guarantee", 75, load=["plain", 100, 200]), busy("--guarantee", 25)
-    assert settled(sim, [large, small], seconds=1.5) == [near(75, 5), near(25)]
+    assert settled(sim, [large, small], seconds=1.5) == [near(75, 4), near(25)]
     large.kill()
     time.sleep(0.1)
     assert sim.busy_percent(small.pid, seconds=0.5)[0] > 90
