@@ -51,7 +51,9 @@ function(add_shim api file)
   add_libraries(traced_${api} ${api} ${ALIQUOT_LIB_DIR}/trace ${file} traced_call.cc traced_${api}.cc ${traced})
   target_link_libraries(traced_${api} PRIVATE aliquot_trace_record)
   # The wrappers are many, and only pass arguments on.
-  target_compile_options(traced_${api} PRIVATE -O1)
+  if(NOT ALIQUOT_OPTIMISATION STREQUAL "0")
+    target_compile_options(traced_${api} PRIVATE -O1)
+  endif()
 endfunction()
 
 add_shim(cuda libcuda SOURCES cuda_hooks.cc cuda_routes.cc tenant.cc USES aliquot_adopt aliquot_park)

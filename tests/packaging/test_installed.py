@@ -111,7 +111,8 @@ def test_a_command_that_starts_the_program_again_outlives_a_reinstall(packages, 
 def test_configuring_without_the_header_libraries_says_what_to_install(tmp_path):
     (tmp_path / "CLI").mkdir()
     (tmp_path / "CLI/Version.hpp").write_text("#error missing\n")
-    ended = run("cmake", "-S", REPOSITORY, "-B", tmp_path / "build", env={"CPLUS_INCLUDE_PATH": tmp_path})
+    configure = ["cmake", "-G", "Ninja", "-S", REPOSITORY, "-B", tmp_path / "build"]
+    ended = run(*configure, env={"CPLUS_INCLUDE_PATH": tmp_path})
     assert ended.returncode == 1
     assert "does not find CLI/Version.hpp." in ended.stderr
     assert "apt-get install libcli11-dev" in ended.stderr
