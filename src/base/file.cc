@@ -68,6 +68,7 @@ bool File::read_at(off_t offset, void* buffer, size_t size) const {
 
 std::string File::read_up_to(size_t most) const {
   std::string content;
+  if (descriptor_ < 0) return content;
   std::array<char, 4096> block{};
   while (content.size() < most) {
     const long count =

@@ -25,9 +25,18 @@
 namespace aliquot {
 namespace {
 
-// The job keeps the lock, under a number that shell redirections will not replace.
+// Shell redirections do not replace a descriptor this high.
+constexpr int kFirstPassedOn = 200;
+
+// Call it before NVML starts its thread. With two threads, the kernel takes 30 ms to enlarge the table.
+void make_room_for_descriptors() {
+  const File any = File::try_open("/", O_PATH);
+  File::adopt(fcntl(any.descriptor(), F_DUPFD_CLOEXEC, kFirstPassedOn));
+}
+
+// The job keeps the lock.
 void pass_on(const File& lock) {
-  if (fcntl(lock.descriptor(), F_DUPFD, 200) < 0 && fcntl(lock.descriptor(), F_DUPFD, 10) < 0) {
+  if (fcntl(lock.descriptor(), F_DUPFD, kFirstPassedOn) < 0 && fcntl(lock.descriptor(), F_DUPFD, 10) < 0) {
     throw_errno("cannot pass the share's lease to the job");
   }
 }
@@ -70,6 +79,7 @@ Job::Job(const RunFlags& flags, std::vector<std::string> words, const std::files
 }
 
 void Job::prepare(const RunFlags& flags, const std::filesystem::path& built) {
+  make_room_for_descriptors();
   choose_driver(flags.simulate);
   const StateFolder state;
   if (!variable(kStateDirVariable).empty()) setenv(kStateDirVariable, state.root().c_str(), 1);

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
@@ -10,7 +11,9 @@ import pytest
 from support import GIB
 from support.command import output, refusal, run
 from support.private_folder import remove_private_folders
+from support.processes import state_of, status_of
 from support.simulator import CONTEXT_BYTES, knobs
+from support.waiting import until
 from support.worker import Worker
 
 LIBRARIES = ["libcuda.so.1", "libnvidia-ml.so.1", "libcuda.so", "libnvidia-ml.so"]
@@ -213,3 +216,17 @@ def test_two_users_with_strict_umasks_have_their_own_names_and_see_all_quotas(pu
         second = run(*team("40GiB"), "sh", "-c", f"test -r {policy} -a ! -w {policy}", **as_user(60002))
         assert second.returncode == 0 and "add up to 90 GiB" in second.stderr
         assert "50GiB" in refusal(team("40GiB"), **as_user(60001))
+
+
+def test_the_table_of_descriptors_has_grown_before_nvml_can_start_a_thread(share):
+    """With a second thread, growing it takes longer than all the rest of the start."""
+    env = {**os.environ, "ALIQUOT_SIM_STOP": "nvmlInit_v2@1"}
+    # A child of the shell begins with a small table, whatever this process has open.
+    command = ["sh", "-c", '"$@" & echo $!; wait', "-", *share(), "ls", "/proc/self/fd"]
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE) as shell:
+        pid = int(shell.stdout.readline())
+        until(lambda: state_of(pid) == "T")
+        room = status_of(pid, "FDSize")
+        os.kill(pid, signal.SIGCONT)
+        passed_on = max(map(int, shell.stdout.read().split()))
+    assert room > passed_on > 100
