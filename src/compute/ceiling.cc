@@ -66,7 +66,7 @@ CUresult Ceiling::run(const Target& target, Call call) {
   Pacer& pacer = target.lane->pacer();
   pacer.admit(*target.lane, is_mid_round(pacer.device()), sampler_.exiting());
   const CUresult result = launches_block_ ? call_blocking(pacer, call) : call();
-  if (result == CUDA_SUCCESS && !target.lane->try_add_to_tail(target.stream, pacer.mark_all_from())) {
+  if (result == CUDA_SUCCESS && !target.lane->try_add_to_tail(target.stream, pacer.tail_rule())) {
     mark(target, Entry::kWork, 1);
   }
   return result;

@@ -13,9 +13,6 @@ constexpr Duration kPlannedDebt = 2ms;
 // Bounds the harm when launches turn out far longer than recent ones.
 constexpr double kMostQueued = 128;
 
-// Debt is noticed at a sample. Stopping at that very moment would charge each burst half a sample too much.
-constexpr Duration kGrace = 375us;
-
 constexpr Duration kShortestStall = 2ms;
 constexpr Duration kOverdraft = 20ms;
 constexpr Duration kDeepestOverdraft = 100ms;
@@ -117,7 +114,7 @@ Duration balance_that_counts(const Situation& situation, const Hold& hold) {
   Duration balance = situation.here.balance;
   // Holding the thread now would leave one GPU spinning for the next.
   if (situation.is_mid_round) balance += kOverdraft;
-  const bool is_in_grace = !hold.since && situation.now - situation.debt_noticed < kGrace;
+  const bool is_in_grace = !hold.since && situation.now < situation.grace_until;
   return is_in_grace ? std::max(balance, Duration{}) : balance;
 }
 

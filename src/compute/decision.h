@@ -50,7 +50,7 @@ struct Situation {
   Duration launch_cost{};
   Duration longest_launch{};
   Time last_finish;
-  Time debt_noticed;
+  Time grace_until;  // Debt that a sample has only just found does not count before this.
 
   // The launching thread feeds several GPUs in turn, and has begun a round of them.
   bool is_mid_round = false;

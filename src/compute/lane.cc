@@ -15,21 +15,29 @@ bool Lane::try_reassign(Key key) {
 
 CUevent Lane::spare_event() {
   if (unused_event_ != nullptr) return std::exchange(unused_event_, nullptr);
-  if (reused_ < first_.load(std::memory_order_acquire)) return at(reused_++).event;
-  // An event must belong to its stream's context.
-  const driver::ScopedContext scope(context_);
-  CUevent event = nullptr;
-  return real::cuEventCreate(&event, CU_EVENT_DISABLE_TIMING) == CUDA_SUCCESS ? event : nullptr;
+  const auto has_spare = [&] { return reused_ < first_.load(std::memory_order_acquire); };
+  if (!has_spare() && Clock::now() < thrifty_until_) advance_now();
+  return has_spare() ? at(reused_++).event : new_event();
 }
 
-bool Lane::try_add_to_tail(CUstream stream, Time mark_all_from) {
-  constexpr Duration kBurstGap = 20us;
+// While other threads launch, the driver takes a millisecond or two for this. So for a hundred times as long,
+// the lane first looks for an event that has finished.
+CUevent Lane::new_event() {
+  const Time began = Clock::now();
+  const driver::ScopedContext scope(context_);  // An event must belong to its stream's context.
+  CUevent event = nullptr;
+  const CUresult result = real::cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);
+  thrifty_until_ = began + 100 * (Clock::now() - began);
+  return result == CUDA_SUCCESS ? event : nullptr;
+}
+
+bool Lane::try_add_to_tail(CUstream stream, TailRule rule) {
   constexpr std::int64_t kLongestTail = 15;
   const Time now = Clock::now();
   const Time previous = last_launch_.load(std::memory_order_relaxed);
   last_launch_.store(now, std::memory_order_relaxed);
   // Another thread cannot query a per-thread stream.
-  if (now >= mark_all_from || now - previous > kBurstGap || launches_ - work_marked_ >= kLongestTail ||
+  if (now >= rule.until || now - previous > rule.longest_gap || launches_ - work_marked_ >= kLongestTail ||
       stream == CU_STREAM_PER_THREAD || is_any_capture_open()) {
     return false;
   }
@@ -57,9 +65,7 @@ Lane::Marked Lane::mark(Key key, CUstream stream, Entry entry, int launches) {
 Lane::Marked Lane::record(CUstream stream, Entry entry, std::int64_t work) {
   const std::uint64_t end = end_.load(std::memory_order_relaxed);
   if (end - first_.load(std::memory_order_acquire) == kCapacity) [[unlikely]] {
-    const std::scoped_lock polling(polling_);
-    const driver::RelaxedCapture relaxed;
-    advance();
+    advance_now();
     if (end - first_ == kCapacity) return merge_into_last(stream, entry, work);
   }
   CUevent event = spare_event();
@@ -116,6 +122,13 @@ void Lane::advance() {
     head_submitted_ = at(low).submitted;
   }
   head_since_ = low == end ? Time{} : low == first ? at(low).submitted : now;
+}
+
+// For a launching thread, which waits for a poll that is under way.
+void Lane::advance_now() {
+  const std::scoped_lock polling(polling_);
+  const driver::RelaxedCapture relaxed;
+  advance();
 }
 
 std::optional<Lane::Head> Lane::poll() {

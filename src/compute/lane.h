@@ -26,6 +26,12 @@ struct Tally {
   std::int64_t queued() const { return submitted - finished; }
 };
 
+// Which launches may go without a mark.
+struct TailRule {
+  Time until;
+  Duration longest_gap;  // since the lane's last launch
+};
+
 // Follows one stream's progress, by marks: untimed events recorded after its entries.
 //
 // A mark costs up to 8% of a launch, so in a burst of short kernels most launches have none. The next mark
@@ -57,11 +63,12 @@ class Lane {
   bool try_reassign(Key key);
 
   // Call one of these after submitting an entry. A mark covers the tail and `launches` more.
-  bool try_add_to_tail(CUstream stream, Time mark_all_from);
+  bool try_add_to_tail(CUstream stream, TailRule rule);
   Marked mark(Key key, CUstream stream, Entry entry, int launches);
 
   bool has_tail() const { return launches_ > std::max(work_marked_.load(), tail_ended_at_.load()); }
   std::int64_t launches() const { return launches_; }
+  Time last_launch() const { return last_launch_; }
   CUstream tail_stream() const { return tail_stream_; }
   // Once this returns, the stream is not queried again until there is a new tail.
   void drop_tail();
@@ -92,8 +99,10 @@ class Lane {
   Mark& at(std::uint64_t index) { return marks_[index % kCapacity]; }
   bool is_finished(std::uint64_t index);
   void advance();
+  void advance_now();
   void finish_up_to(std::uint64_t end, Time now);
   CUevent spare_event();
+  CUevent new_event();
   Marked record(CUstream stream, Entry entry, std::int64_t work);
   Marked merge_into_last(CUstream stream, Entry entry, std::int64_t work);
   void count(Mark& mark, std::int64_t work);
@@ -104,7 +113,7 @@ class Lane {
   std::atomic<unsigned long long> stream_id_;
 
   // A ring: marks in [reused_, first_) have spare events, and those in [first_, end_) are unfinished.
-  // Launching threads hold the first mutex and pollers the second, so neither waits for the other.
+  // Launching threads hold the first mutex and pollers the second, so they seldom wait for each other.
   std::array<Mark, kCapacity> marks_{};
 
   std::atomic<std::int64_t> launches_{};
@@ -116,6 +125,7 @@ class Lane {
   std::uint64_t reused_ = 0;
   std::atomic<std::int64_t> work_marked_{};
   CUevent unused_event_ = nullptr;
+  Time thrifty_until_;
 
   std::mutex polling_;
   std::atomic<std::uint64_t> first_{};

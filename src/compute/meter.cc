@@ -58,6 +58,12 @@ float weight_of_leftover(std::int64_t finished, Duration interval, Duration age,
   return launch_cost < kTimeSlice ? kMostOfLeftover : 0.5F;
 }
 
+Duration sampling_interval(double rate, bool is_alone) {
+  // A wake-up costs 10 to 25 us of CPU.
+  constexpr Duration kShortest = 500us, kWithoutCeiling = 1250us;
+  return is_alone ? std::max(scaled(kWithoutCeiling, rate), kShortest) : kShortest;
+}
+
 Duration delay_for_backlog(std::int64_t queued, Duration age, Duration launch_cost) {
   constexpr Duration kLeast = 500us, kMost = 2ms;
   // Then the launches are not like the recent ones, or one is stuck and others may have to help it.

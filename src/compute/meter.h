@@ -27,12 +27,16 @@ struct Claim {
 float claim_weight(std::int64_t queued, Duration launch_cost);
 
 // How likely a process that has work is the one in its time slice now, if it has finished no launch since the
-// last sample, against one that has. `age` is how long its oldest launch has been pending.
+// last sample, against one that has. `age` is how long it has had work and finished none.
 float chance_without_progress(Duration age, Duration launch_cost);
 
 // Under MPS, wide kernels keep narrow ones waiting for as long as they come. So work that is left from a turn
 // counts for what it gets done: this part of an interval in which it `finished` so many launches.
 float weight_of_leftover(std::int64_t finished, Duration interval, Duration age, Duration launch_cost);
+
+// The mean time between samples. A share that is alone works for at most its ceiling's part of the time, so
+// it takes about 800 a second under any ceiling. Turns need a closer watch.
+Duration sampling_interval(double rate, bool is_alone);
 
 // How much later than usual the next sample may come, because the queue should outlast that by far.
 Duration delay_for_backlog(std::int64_t queued, Duration age, Duration launch_cost);

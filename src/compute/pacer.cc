@@ -12,8 +12,15 @@ constexpr Duration kAssumedLaunch = 10ms;
 constexpr Duration kShortLaunch = 20us;
 // There, marks seem to cost GPU time too.
 constexpr Duration kShortLaunchUnderMps = 50us;
+// Launches this close are a burst. Streams that launch together are each that much slower, since their
+// threads queue for the driver, so the gap grows with their number.
+constexpr Duration kBurstGap = 20us;
+constexpr int kMostStreamsOfBurst = 16;
 // Between two looks of a held launch. For the rest of a longer time, the process was stopped.
 constexpr Duration kLongestSleep = 50ms;
+
+// Debt is noticed at a sample. Stopping at that very moment would charge each burst half a sample too much.
+constexpr double kGrace = 0.75;  // of the interval
 
 constinit thread_local Duration held_in_thread{};
 
@@ -29,6 +36,11 @@ Pacer::Pacer(const Memberships& shares, CUdevice device, const std::string& uuid
 
 bool Pacer::is_constrained() const {
   return contest_.has_neighbours() || std::ranges::any_of(seats_, &Seat::has_ceiling);
+}
+
+Duration Pacer::wanted_interval() const {
+  const double rate = std::ranges::min_element(seats_, {}, &Seat::rate)->rate();
+  return sampling_interval(rate, contest_.is_alone(Clock::now()));
 }
 
 // Returns whether any of the shares is paused.
@@ -76,7 +88,7 @@ Situation Pacer::observe(Lane& lane) {
   situation.launch_cost = launch_cost_;
   situation.longest_launch = tally_.longest_launch;
   situation.last_finish = tally_.last_finish;
-  situation.debt_noticed = debt_noticed_;
+  situation.grace_until = grace_until_;
   if (const std::optional<Lane::Head> head = lane.head(); head && situation.queued > 0) {
     situation.stream_head_since = head->since;
     situation.stream_is_waiting = head->entry == Entry::kWait;
@@ -157,6 +169,11 @@ void Pacer::expect_sample(Time at, Duration delay) {
   delay_ = delay;
   const Duration shortest_to_mark = contest_.is_concurrent() ? kShortLaunchUnderMps : kShortLaunch;
   mark_all_from_ = launch_cost_.load() < shortest_to_mark ? at : Time{};
+  const Time recently = Clock::now() - kMostStreamsOfBurst * kBurstGap;
+  int launching = 0;
+  for (const Lane* lane = lanes_; lane != nullptr; lane = lane->next)
+    launching += lane->last_launch() > recently ? 1 : 0;
+  burst_gap_ = std::clamp(launching, 1, kMostStreamsOfBurst) * kBurstGap;
 }
 
 void Pacer::start_sampling(Time from) {
@@ -196,7 +213,8 @@ std::optional<Claim> Pacer::claim_for(const Meter::Sample& sample, float weight,
   const std::int64_t finished = sample.finished - std::exchange(finished_at_last_sample_, sample.finished);
   if (!sample.running_since) return std::nullopt;
   const Time now = sample.ended;
-  const Duration age = now - *sample.running_since;
+  // With several streams, the oldest launch may be waiting for the process's own others.
+  const Duration age = now - std::max(*sample.running_since, tally_.last_finish.load());
   Claim claim{now, *sample.running_since, weight, true, sample.is_concurrent, contest_.is_out_of_turn(now)};
   if (claim.is_concurrent && claim.is_leftover) {
     claim.weight = weight_of_leftover(finished, interval, age, launch_cost_);
@@ -241,7 +259,8 @@ void Pacer::sample() {
     if (charged > Duration{}) seat.charge(charged, since, now);
     if (claim) claim->weight = 0;  // Neighbours read every share, and must count this process once.
   }
-  if (!was_in_debt && busy > Duration{} && is_in_debt(now)) debt_noticed_ = now;
+  if (!was_in_debt && busy > Duration{} && is_in_debt(now))
+    grace_until_ = now + scaled(wanted_interval(), kGrace);
   const Turn turn = contest_.settle(has_work, meter_.has_gaps(), busy, claim ? Duration{} : interval, now);
   room_ = is_paused ? 0 : room_at(now, turn);
   for (Seat& seat : seats_) seat.follow_card(contest_.has_active_neighbours(), now);

@@ -30,8 +30,9 @@ class Pacer {
     for (Seat& seat : seats_) seat.count_launch();
   }
 
-  // From this time on, every launch needs a mark of its own.
-  Time mark_all_from() const { return mark_all_from_.load(std::memory_order_relaxed); }
+  TailRule tail_rule() const {
+    return {mark_all_from_.load(std::memory_order_relaxed), burst_gap_.load(std::memory_order_relaxed)};
+  }
 
   // For launches that return only when they have run.
   void begin_blocking_launch();
@@ -44,6 +45,7 @@ class Pacer {
   bool has_work() const;
   std::int64_t submitted() const { return tally_.submitted; }
   bool is_in_debt(Time now) { return tightest_seat(now).balance(now) < Duration{}; }
+  Duration wanted_interval() const;
   // How much later than usual the next sample may come.
   Duration allowed_delay() const { return allowed_delay_; }
   void start_sampling(Time from);
@@ -75,8 +77,9 @@ class Pacer {
   std::atomic<std::int64_t> room_{};  // launches below this many queued go without a closer look
   std::atomic<Duration> launch_cost_;
   std::atomic<Time> mark_all_from_{};
+  std::atomic<Duration> burst_gap_{};
   std::atomic<bool> was_held_{};  // by the bound on its queue, since the last sample
-  std::atomic<Time> debt_noticed_{};
+  std::atomic<Time> grace_until_{};
   std::atomic<Time> assumed_busy_until_{};
   std::atomic<int> blocking_launches_{};
   std::atomic<Time> blocking_since_{};

@@ -12,11 +12,7 @@
 namespace aliquot::compute {
 namespace {
 
-// A wake-up costs about 10 us of CPU. Without a ceiling or a neighbour the samples only feed the utilisation
-// figure.
-constexpr Duration kMeanInterval = 500us;
-constexpr Duration kMeanIntervalUnconstrained = 1ms;
-constexpr double kSpread = 0.75;  // of the mean, either way
+constexpr double kSpread = 0.75;  // of the mean interval, either way
 
 // Waking takes some microseconds more.
 constexpr Duration kMarkAllBeforeSample = 5us;
@@ -68,8 +64,8 @@ double Sampler::next_random() {
 }
 
 Duration Sampler::mean_interval() const {
-  Duration mean = kMeanIntervalUnconstrained;
-  for_each_pacer([&](const Pacer& pacer) { mean = pacer.is_constrained() ? kMeanInterval : mean; });
+  Duration mean = sampling_interval(1, true);
+  for_each_pacer([&](const Pacer& pacer) { mean = std::min(mean, pacer.wanted_interval()); });
   return mean;
 }
 

@@ -62,6 +62,13 @@ TEST(Meter, ChargesHalfOfADelayInWhichTheWorkEnded) {
   EXPECT_EQ(meter.add({kStart + 7ms, kStart + 7ms, std::nullopt, 90, false, 2ms}, 1), 1ms);
 }
 
+TEST(Meter, SamplesAShareThatIsAloneLessOftenTheHigherItsCeiling) {
+  EXPECT_EQ(sampling_interval(1, true), 1250us);
+  EXPECT_EQ(sampling_interval(0.5, true), 625us);
+  EXPECT_EQ(sampling_interval(0.1, true), 500us);
+  EXPECT_EQ(sampling_interval(1, false), 500us);
+}
+
 TEST(Meter, DelaysASampleOnlyForALongQueueThatMoves) {
   EXPECT_EQ(delay_for_backlog(201, 0us, 20us), 1ms);
   EXPECT_EQ(delay_for_backlog(1000, 0us, 1ms), 2ms);

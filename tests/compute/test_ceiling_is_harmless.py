@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 import pytest
-from compute.loads import rank, saturate
+from compute.loads import PER_THREAD_STREAM, rank, saturate
 from support import GIB, MIB, Cuda, barrier, release
 from support.processes import wait_until_asleep
 from support.waiting import until
@@ -181,6 +181,19 @@ def many_streams(count):
 def test_streams_that_come_and_go_do_not_pile_up_events(jobs, sim, share):
     jobs.run(many_streams, 5000, prefix=share("--compute", 90))
     assert 0 < sim.calls("cuEventCreate") < 1500
+
+
+def launch_one_by_one(count):
+    cuda = Cuda.start()
+    busy = cuda.function()
+    for _ in range(count):
+        cuda.launch(busy, 1, stream=PER_THREAD_STREAM)
+        cuda.cuStreamSynchronize(PER_THREAD_STREAM)
+
+
+def test_finished_events_are_reused_where_creating_one_is_slow(jobs, sim, share):
+    jobs.run(launch_one_by_one, 1000, prefix=share(), env={"ALIQUOT_SIM_DELAY": "cuEventCreate:50"})
+    assert 0 < sim.calls("cuEventCreate") < 4
 
 
 @pytest.mark.measures_time
