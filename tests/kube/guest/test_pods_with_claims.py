@@ -1,9 +1,18 @@
 """Real pods, made from the examples, on the simulated GPUs."""
 
+import re
+
 from guest_node import soon
 from guest_tenant import OUT_OF_MEMORY, near
 from support import GIB
 from support.metrics import Page
+
+
+def on_first_gpu(example):
+    """Without a selector the scheduler takes any GPU that has room."""
+    first = 'device.attributes["gpu.aliquot.internal"].index == 0'
+    selectors = f"selectors: [{{cel: {{expression: '{first}'}}}}]"
+    return re.sub(r"( +)capacity:", rf"\1{selectors}\n\g<0>", example)
 
 
 def test_a_fraction_has_its_quota_and_its_time_and_shows_in_the_metrics(dra):
@@ -26,9 +35,9 @@ def test_a_fraction_has_its_quota_and_its_time_and_shows_in_the_metrics(dra):
 
 def test_an_elastic_pod_takes_idle_time_and_leaves_a_neighbour_its_guarantee(dra):
     def neighbour(text):
-        return text.replace('"30"', '"70"')
+        return on_first_gpu(text).replace('"30"', '"70"')
 
-    dra.example("elastic-training")
+    dra.example("elastic-training", on_first_gpu)
     training = dra.tenant("elastic-training")
     training.ask("work")
     assert dra.measure("20 to 80, alone", training) == near(80)
