@@ -1,4 +1,4 @@
-// Times driver calls for scale.py. It answers each line "COMMAND COUNT" on stdin with two figures.
+// Times driver calls for scale.py. It answers each line "COMMAND COUNT" on stdin with three figures.
 #include <pthread.h>
 #include <string.h>
 #include <unistd.h>
@@ -53,10 +53,12 @@ int main(void) {
   for (long count = 0; scanf("%63s %ld", command, &count) == 2;) {
     const double thread = nanoseconds(CLOCK_THREAD_CPUTIME_ID),
                  process = nanoseconds(CLOCK_PROCESS_CPUTIME_ID);
+    const double start = nanoseconds(CLOCK_MONOTONIC);
     for (long index = 0; index < count; ++index) call(command, index);
+    const double elapsed = nanoseconds(CLOCK_MONOTONIC) - start;
     const double in_thread = nanoseconds(CLOCK_THREAD_CPUTIME_ID) - thread;
     const double in_process = nanoseconds(CLOCK_PROCESS_CPUTIME_ID) - process;
     check(synchronise());
-    printf("%f %f\n", in_thread / count, in_process / count);
+    printf("%f %f %f\n", in_thread / count, in_process / count, elapsed / count);
   }
 }

@@ -118,7 +118,7 @@ Turn Contest::rule(Contender& self, Time now) {
 
 Turn Contest::ask(Time now, bool has_waited) {
   const std::scoped_lock lock(mutex_);
-  neighbours_.search_if_due(now, share_.limits().priority, has_waited ? 0s : 1s);
+  neighbours_.search_if_due(now, share_.limits().priority, has_waited ? Duration{} : kOldestSearch);
   now = Clock::now();
   read_others(now, false);
   Contender self = announce_work(now);

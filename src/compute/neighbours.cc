@@ -92,7 +92,7 @@ std::optional<Neighbours::Share> Neighbours::open(const std::string& folder, Tim
   const Terms terms(read_policy(folder), uuid_);
   const bool outranks = terms.priority > own_priority;
   if (!is_active && !outranks && shares_.size() >= kMostOpenIdle) return std::nullopt;
-  return Share{std::move(*state), *index, share_id(folder), terms, burst, is_active, outranks};
+  return Share{folder, std::move(*state), *index, share_id(folder), terms, burst, is_active, outranks};
 } catch (const std::runtime_error&) {
   return std::nullopt;  // A share with no readable policy is like a process outside Aliquot.
 }
@@ -109,21 +109,46 @@ void Neighbours::keep(Share share) {
            ", and this process takes turns with only that many, so guarantees and priorities may not hold");
 }
 
+void Neighbours::begin_search(Time now) {
+  errno = 0;
+  unvisited_ = shares_beside(own_folder_);
+  complain_if_out_of_descriptors();
+  std::erase(unvisited_, own_folder_);
+  std::ranges::sort(unvisited_, std::greater());
+  std::erase_if(shares_, [&](const Share& share) {
+    return !std::ranges::binary_search(unvisited_, share.folder, std::greater());
+  });
+  search_began_ = now;
+  search_cost_ = {};
+}
+
+void Neighbours::visit(const std::string& folder, Time now, Priority own_priority) {
+  if (const auto known = std::ranges::find(shares_, folder, &Share::folder); known != shares_.end()) {
+    std::swap(*known, shares_.back());
+    shares_.pop_back();
+  }
+  errno = 0;
+  if (std::optional<Share> share = open(folder, now, own_priority)) keep(std::move(*share));
+  complain_if_out_of_descriptors();
+}
+
 void Neighbours::search_if_due(Time now, Priority own_priority, Duration late_by) {
   if (now < next_search_ + late_by) return;
-  shares_.clear();
-  next_reading_of_all_ = {};
-  errno = 0;
-  for (const std::string& folder : shares_beside(own_folder_)) {
-    complain_if_out_of_descriptors();
-    if (folder == own_folder_) continue;
-    if (std::optional<Share> share = open(folder, now, own_priority)) keep(std::move(*share));
+  const bool is_urgent = now >= next_search_ + kOldestSearch;
+  if (is_urgent) shares_.clear();
+  if (is_urgent || unvisited_.empty()) begin_search(now);
+  for (size_t visits = 0; !unvisited_.empty() && (is_urgent || visits + 1 < kSmallestCrowd); ++visits) {
+    const std::string folder = std::move(unvisited_.back());
+    unvisited_.pop_back();
+    visit(folder, now, own_priority);
   }
-  complain_if_out_of_descriptors();
-  next_search_ = now + std::clamp<Duration>(200 * (Clock::now() - now), kSearchEvery, 70ms);
+  search_cost_ += std::max(Clock::now() - now, Duration{});
+  if (unvisited_.empty())
+    next_search_ = search_began_ + std::clamp<Duration>(200 * search_cost_, kSearchEvery, 70ms);
 }
 
 void Neighbours::read_one(Share& share, Time now, std::vector<Claim>& claims) {
+  share.is_read = true;
   share.contender.reset();
   share.has_claims = share.may_run = false;
   if (!share.state.read_account(share.account_index, *account_)) return;
@@ -139,7 +164,7 @@ void Neighbours::read(Time now, bool needs_all, std::vector<Claim>& claims,
                       std::vector<Contender>& contenders) {
   bool any_waits = false, any_may_run = false;
   for (Share& share : shares_) {
-    share.is_skipped = !share.outranks && !share.has_claims && !share.may_run;
+    share.is_skipped = share.is_read && !share.outranks && !share.has_claims && !share.may_run;
     if (!share.is_skipped) read_one(share, now, claims);
     any_waits = any_waits || share.contender;
     any_may_run = any_may_run || share.may_run;

@@ -14,6 +14,10 @@ namespace aliquot::compute {
 // A wish to run lasts this long, so a process that is stopped or killed keeps the others waiting no longer.
 constexpr Duration kWish = 10ms;
 
+// What a process knows of the other shares may be this much out of date before a launch must wait for a
+// search.
+constexpr Duration kOldestSearch = 1s;
+
 // Whether a process wished to run at any time after `since`. Garbage far ahead does not read as work.
 inline bool has_wished(const layout::Usage& usage, Time since, Time now) {
   const Time until = usage.wants_until;
@@ -38,7 +42,8 @@ class Neighbours {
   Neighbours(std::string own_folder, std::string uuid);
   ~Neighbours();
 
-  // Looks for shares that have come or changed, if it is time to, or `late_by` past that.
+  // Looks for shares that have come or changed, if it is time to, or `late_by` past that. Launches wait
+  // meanwhile, so a crowd is searched a few shares a call, unless the search is kOldestSearch late.
   void search_if_due(Time now, Priority own_priority, Duration late_by = {});
 
   // Adds what they are doing now. Each costs a system call. So in a crowd, unless `needs_all`, those that
@@ -53,6 +58,7 @@ class Neighbours {
 
  private:
   struct Share {
+    std::string folder;
     StateReader state;
     size_t account_index;
     std::uint64_t id;
@@ -62,6 +68,7 @@ class Neighbours {
     bool outranks;
 
     // As last read.
+    bool is_read = false;
     std::optional<Contender> contender = std::nullopt;
     bool has_claims = false;
     bool may_run = false;
@@ -70,11 +77,16 @@ class Neighbours {
 
   std::optional<Share> open(const std::string& folder, Time now, Priority own_priority);
   void keep(Share share);
+  void begin_search(Time now);
+  void visit(const std::string& folder, Time now, Priority own_priority);
   void read_one(Share& share, Time now, std::vector<Claim>& claims);
 
   std::string own_folder_;
   std::string uuid_;
   std::vector<Share> shares_;
+  std::vector<std::string> unvisited_;  // by the search that is under way, last first
+  Time search_began_;
+  Duration search_cost_{};
   Time next_search_;
   Time next_reading_of_all_;
   std::unique_ptr<layout::Account> account_ = std::make_unique<layout::Account>();  // the last that was read

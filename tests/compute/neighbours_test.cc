@@ -50,6 +50,17 @@ class CrowdedGpu : public testing::Test {
     return neighbours;
   }
 
+  // Goes on with the search, `calls` times, and gives how many shares it then takes turns with.
+  size_t contenders_after_search(Neighbours& neighbours, Duration later, int calls = 1) const {
+    busy_member_->state.account_for(kTestGpu).usage[0].wants_until = now_ + later + kWish;
+    while (calls-- > 0) neighbours.search_if_due(now_ + later, Priority::kNormal);
+    return contenders_of(neighbours, later);
+  }
+
+  void remove_newest(int count) {
+    while (count-- > 0) std::filesystem::remove(root_.path() / "user-0" / std::to_string(names_--));
+  }
+
   void give_work(Membership& member, bool has_work) const {
     member.state.account_for(kTestGpu).usage[0].wants_until = has_work ? now_ + kWish : now_ - 100ms;
   }
@@ -113,6 +124,37 @@ TEST_F(CrowdedGpu, InACrowdThoseWhoWaitKeepTheirPlacesAndAreReadWhenTheTurnEnds)
   EXPECT_EQ(contenders_of(*neighbours, 1us), 80);
   give_work(*busy_member_, false);
   EXPECT_EQ(contenders_of(*neighbours, 2us), 0);
+}
+
+TEST_F(CrowdedGpu, ACrowdIsSearchedEightSharesAtATime) {
+  const auto neighbours = observer();
+  add(busy_, 20);
+  for (const size_t found : {8, 16, 20}) EXPECT_EQ(contenders_after_search(*neighbours, 100ms), found);
+  add(busy_, 1);
+  EXPECT_EQ(contenders_after_search(*neighbours, 101ms, 3), 20);
+  EXPECT_EQ(contenders_after_search(*neighbours, 170ms, 3), 21);
+}
+
+TEST_F(CrowdedGpu, NoShareIsMissedOrCountedTwiceInTheMiddleOfASearch) {
+  add(busy_, 80);
+  const auto neighbours = observer();
+  remove_newest(10);
+  for (int call = 0; call < 10; ++call) EXPECT_EQ(contenders_after_search(*neighbours, 100ms), 70);
+}
+
+TEST_F(CrowdedGpu, AfterLongIdlenessAllAreSearchedAtOnceThoughASearchWasUnderWay) {
+  const auto neighbours = observer();
+  add(busy_, 20);
+  EXPECT_EQ(contenders_after_search(*neighbours, 100ms), 8);
+  add(busy_, 60);
+  EXPECT_EQ(contenders_after_search(*neighbours, 70ms + kOldestSearch), 80);
+}
+
+TEST_F(CrowdedGpu, ASearchInStepsFindsBusySharesBehindManyIdleOnes) {
+  add(idle_, 100);
+  const auto neighbours = observer();
+  add(busy_, 12);
+  EXPECT_EQ(contenders_after_search(*neighbours, 100ms, 14), 12);
 }
 
 TEST(AContest, LearnsNoBurstFromAWishThatIsGarbage) {
