@@ -8,6 +8,7 @@ import sys
 import pytest
 from support import GIB, Cuda, Nvml, barrier, code_of
 from support import cuda_types as cu
+from support.command import output
 from support.simulator import CONTEXT_BYTES
 from support.worker import Worker, eventually
 
@@ -75,7 +76,9 @@ def close_share_files(_):
             os.close(int(name))
 
 
-def test_a_process_that_closes_its_descriptors_stays_charged(jobs, team, sim):
+def test_a_process_that_closes_its_descriptors_stays_charged(jobs, team, sim, state_dir):
+    if output("stat", "--file-system", "--format=%T", state_dir).strip() == "overlayfs":
+        pytest.skip("the temporary folder is on overlayfs, where such a process is refused instead")
     first = Worker(jobs, team)
     first.alloc(GIB // 2)
     first.run(close_share_files)
