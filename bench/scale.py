@@ -56,7 +56,7 @@ class Program:
         return words
 
     def time(self, command: str, count: int) -> list[float]:
-        """Nanoseconds for each call: of CPU in the calling thread, of CPU in all threads, and by the clock."""
+        """Nanoseconds for each call: CPU in the calling thread, CPU in all threads, and by the clock."""
         print(command, count, file=self.process.stdin, flush=True)
         return [float(word) for word in self.answer()]
 
