@@ -40,7 +40,7 @@ bool Charge::has_lost_count() const {
   return std::ranges::any_of(entries_, [](const Entry& entry) {
     if (entry.ledger.quota() == kMostBytes) return false;
     if (entry.has_lost_slot) return true;
-    if (!entry.share.state.is_overwritten(entry.share.slot)) return false;
+    if (!entry.ledger.is_overwritten()) return false;
     complain(SharedState::path_in(entry.share.folder) + " has been overwritten, so allocations are refused");
     return true;
   });

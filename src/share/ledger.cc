@@ -11,6 +11,8 @@ constexpr Bytes kMostTotal = kOneChange - 1;
 
 Bytes bytes_in(std::uint64_t word) { return static_cast<Bytes>(word % kOneChange); }
 
+bool is_garbage(Bytes entry) { return entry < -kMostTotal || entry > kMostTotal; }
+
 std::uint64_t changed_to(std::uint64_t word, Bytes total) {
   return (word / kOneChange + 1) * kOneChange + std::clamp<Bytes>(total, 0, kMostTotal);
 }
@@ -18,6 +20,10 @@ std::uint64_t changed_to(std::uint64_t word, Bytes total) {
 }  // namespace
 
 Bytes Ledger::total_in(const layout::Account& account) { return bytes_in(account.held); }
+
+bool Ledger::is_overwritten() const {
+  return state_->is_overwritten(slot_) || is_garbage(account_->usage[slot_].held);
+}
 
 bool Ledger::add_up_to(Bytes most, Bytes size) {
   std::uint64_t word = account_->held;
@@ -60,7 +66,9 @@ void Ledger::forget_the_dead() {
     std::uint64_t word = account_->held;
     Bytes entries = 0;
     for (size_t slot = 0; slot < state_->slots_used(); ++slot) {
-      entries += std::clamp<Bytes>(account_->usage[slot].held, 0, kMostTotal);
+      const Bytes entry = account_->usage[slot].held;
+      if (is_garbage(entry)) return;  // Its process lives, and may hold any part of the total.
+      entries += std::max<Bytes>(entry, 0);
     }
     if (entries >= bytes_in(word) || account_->held.compare_exchange_strong(word, changed_to(word, entries)))
       return;

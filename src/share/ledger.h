@@ -21,6 +21,9 @@ class Ledger {
   Bytes total() const { return total_in(*account_); }
   static Bytes total_in(const layout::Account& account);
 
+  // Whether the state, or just this entry, has been written over, so that the count means nothing.
+  bool is_overwritten() const;
+
   // False, with nothing changed, if the share would pass its quota.
   bool try_add(Bytes size);
 

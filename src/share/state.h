@@ -48,7 +48,10 @@ class SharedState {
   // Whether the file has been written over since take_slot(), so that its counts mean nothing. Another PID
   // alone does not show that: a newcomer takes the slot of a process that has lost it.
   bool is_overwritten(size_t own_slot) const {
-    return pid_of(own_slot) != own_pid_ && !std::ranges::equal(state().header.version, layout::kVersion);
+    constexpr int kHighestPid = 1 << 22;
+    const int pid = pid_of(own_slot);
+    if (pid == own_pid_) return false;
+    return pid <= 0 || pid > kHighestPid || !std::ranges::equal(state().header.version, layout::kVersion);
   }
 
   // Whether the program has closed what held its slot, so that the others take it for dead. On overlayfs

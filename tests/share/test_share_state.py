@@ -1,5 +1,6 @@
 """A share's files: when they are collected, and what happens when they are lost or damaged."""
 
+import itertools
 import os
 import shutil
 import subprocess
@@ -183,16 +184,41 @@ def test_damaged_state_is_named_and_never_misread(jobs, share, team, folder, how
     assert Worker(jobs, team).room() == QUOTA - CONTEXT_BYTES  # It has ended, and so is replaced.
 
 
-@pytest.mark.parametrize("byte", [b"\0", b"\xa5"])
-def test_overwriting_the_state_during_a_run_does_not_lift_its_quota(jobs, team, folder, sim, byte):
+def overwrite(folder, byte, start, size=None):
+    with (folder / "state").open("r+b") as state:
+        state.seek(start)
+        state.write(byte * (size or (folder / "state").stat().st_size - start))
+
+
+# Offsets of src/share/layout.h.
+AFTER_VERSION, ACCOUNTS, FIRST_USAGE = 16, 5120, 5376
+# As counts, these are hugely negative and hugely positive.
+GARBAGE = [b"\xa5", b"\x5a"]
+
+
+@pytest.mark.parametrize(
+    ("byte", "start"),
+    [*itertools.product([b"\0", *GARBAGE], [0, AFTER_VERSION]), *itertools.product(GARBAGE, [ACCOUNTS])],
+)
+def test_overwriting_the_state_during_a_run_does_not_lift_its_quota(jobs, team, folder, sim, byte, start):
     worker = Worker(jobs, team)
     pointer = worker.alloc(GIB)
-    with (folder / "state").open("r+b") as state:
-        state.write(byte * (folder / "state").stat().st_size)
+    overwrite(folder, byte, start)
     assert [code_of(worker.alloc, size) for size in (GIB, 1)] == [cu.OUT_OF_MEMORY] * 2
     assert f"{folder}/state has been overwritten" in worker.job.stderr
     worker.free(pointer)
     assert sim.held() == CONTEXT_BYTES
+
+
+@pytest.mark.parametrize("byte", GARBAGE)
+def test_a_process_whose_count_is_garbage_stays_charged_until_it_ends(jobs, team, folder, byte):
+    first = Worker(jobs, team)
+    first.alloc(GIB // 2)
+    second = Worker(jobs, team)
+    overwrite(folder, byte, FIRST_USAGE, 8)
+    assert second.room() == QUOTA - GIB // 2 - 2 * CONTEXT_BYTES
+    first.exit()
+    assert second.room() == QUOTA - CONTEXT_BYTES
 
 
 def test_a_process_whose_slot_shows_another_pid_still_allocates(jobs, team, folder):
