@@ -45,12 +45,15 @@ Tenant::Tenant(Machine& machine) : machine_(machine), locks_(machine.reopen()) {
 
 void Tenant::leave_to_parent() const { close(locks_); }
 
-bool Tenant::take(int gpu, Bytes bytes) {
+bool Tenant::has_room(int gpu, Bytes bytes) const {
   if (bytes > kUsableBytes) return false;
-  if (machine_.use_of(gpu).free() < bytes) {
-    machine_.reap_all();
-    if (machine_.use_of(gpu).free() < bytes) return false;
-  }
+  if (machine_.use_of(gpu).free() >= bytes) return true;
+  machine_.reap_all();
+  return machine_.use_of(gpu).free() >= bytes;
+}
+
+bool Tenant::take(int gpu, Bytes bytes) {
+  if (!has_room(gpu, bytes)) return false;
   // Of two processes that race for the last bytes, at least one sees the other's claim here.
   holding(gpu).bytes += bytes;
   if (machine_.use_of(gpu).used > kUsableBytes) {

@@ -23,6 +23,7 @@ class Tenant {
   Slot& slot() const { return machine_.shared().slots[owner_.slot]; }
   Holding& holding(int gpu) const { return slot().holdings[gpu]; }
 
+  bool has_room(int gpu, Bytes bytes) const;
   // False if the card lacks the room.
   bool take(int gpu, Bytes bytes);
   void give_back(int gpu, Bytes bytes);

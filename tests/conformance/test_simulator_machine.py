@@ -201,3 +201,17 @@ def power_limits(new):
 def test_an_nvml_setting_holds_for_other_processes(simulated):
     simulated.run(power_limits, 300_000)
     assert simulated.run(power_limits, None) == [300_000, 700_000]
+
+
+def make_contexts_for_ever():
+    cuda = Cuda.start()
+    send()
+    while True:
+        cuda.cuCtxDestroy_v2(cuda.get("cuCtxCreate_v2", 0, 0))
+
+
+def test_a_process_shows_only_whole_contexts_while_it_makes_them(simulated, sim):
+    simulated.start(make_contexts_for_ever).receive()
+    seen = {sim.held() for _ in range(20_000)}
+    assert sim.contexts_created() > 1
+    assert seen <= {CONTEXT_BYTES, 2 * CONTEXT_BYTES}

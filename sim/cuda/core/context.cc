@@ -38,7 +38,7 @@ std::shared_ptr<Context> make_context(int gpu, unsigned flags) {
   Layout& shared = tenant().machine().shared();
   require(shared.settings[gpu].compute_mode != CU_COMPUTEMODE_PROHIBITED, CUDA_ERROR_DEVICE_UNAVAILABLE);
   auto context = std::make_shared<Context>(gpu, flags);
-  context->base.resize(knobs().context_bytes + kUnlistedContextBytes);
+  require(tenant().has_room(gpu, knobs().context_bytes + kUnlistedContextBytes), CUDA_ERROR_OUT_OF_MEMORY);
   context->base.resize(knobs().context_bytes);
   context->limits = {{CU_LIMIT_STACK_SIZE, kDefaultStack},
                      {CU_LIMIT_PRINTF_FIFO_SIZE, kMiB},
