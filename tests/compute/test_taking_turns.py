@@ -11,6 +11,7 @@ import pytest
 from compute.loads import near, rank, saturate, settled
 from support import Cuda, barrier, release
 from support.simulator import knobs
+from support.state_file import ACCOUNTS, overwrite
 
 pytestmark = pytest.mark.measures_time
 
@@ -125,9 +126,8 @@ def test_a_neighbours_mishap_neither_blocks_a_share_nor_lifts_its_ceiling(busy, 
     settled(sim, [broken, bystander], seconds=0)
     state = state_dir / f"user-{os.getuid()}" / "broken" / "state"
     if mishap == "garbled":
-        with state.open("r+b") as file:
-            file.seek(5120)  # The header stays, so that the garbage is read.
-            file.write(random.Random(1).randbytes(1 << 16))
+        # The header stays, so that the garbage is read.
+        overwrite(state, ACCOUNTS, random.Random(1).randbytes(1 << 16))
     elif mishap == "cut short":
         os.truncate(state, 100)
     else:
@@ -184,9 +184,7 @@ def test_pausing_ranks_leaves_no_gpu_spinning(jobs, share, sim, change):
 def test_a_share_recovers_from_garbage_over_its_own_state(busy, sim, state_dir):
     job = busy("--name", "job", "--compute", 40)
     settled(sim, [job], seconds=0)
-    with (state_dir / f"user-{os.getuid()}" / "job" / "state").open("r+b") as file:
-        file.seek(5120)
-        file.write(b"\x55" * (1 << 16))
+    overwrite(state_dir / f"user-{os.getuid()}" / "job" / "state", ACCOUNTS, b"\x55" * (1 << 16))
     time.sleep(0.1)
     assert sim.busy_percent(job.pid) == [near(40)]
 

@@ -11,10 +11,10 @@ from support import GIB, code_of
 from support.command import OWN_ERROR, output, refusal
 from support.metrics import Page, Server, create, work, work_until_counted
 from support.simulator import CARD_BYTES, CONTEXT_BYTES, UUIDS, knobs
+from support.state_file import ACCOUNTS, overwrite
 from support.waiting import eventually
 from support.worker import Worker
 
-HEADER_BYTES = 5120  # of a state file, before its first account
 LIMITS = ["share_memory_limit_bytes", "share_compute_limit_ratio", "share_compute_guarantee_ratio"]
 
 
@@ -109,18 +109,12 @@ def test_folders_of_any_name_are_text_and_never_share_a_series(aliquot):
     page.check_with_promtool()
 
 
-def overwrite(path, offset, content):
-    with path.open("r+b") as file:
-        file.seek(offset)
-        file.write(content)
-
-
 DAMAGE = {
-    "blank counts": (1, lambda folder: overwrite(folder / "state", HEADER_BYTES, bytes(256))),
-    "huge counts": (1, lambda folder: overwrite(folder / "state", HEADER_BYTES, b"\x7f" * 256)),
-    "negative counts": (1, lambda folder: overwrite(folder / "state", HEADER_BYTES, b"\xee" * 256)),
+    "blank counts": (1, lambda folder: overwrite(folder / "state", ACCOUNTS, bytes(256))),
+    "huge counts": (1, lambda folder: overwrite(folder / "state", ACCOUNTS, b"\x7f" * 256)),
+    "negative counts": (1, lambda folder: overwrite(folder / "state", ACCOUNTS, b"\xee" * 256)),
     "garbled version": (0, lambda folder: overwrite(folder / "state", 0, b"garbage")),
-    "cut short": (0, lambda folder: os.truncate(folder / "state", HEADER_BYTES)),
+    "cut short": (0, lambda folder: os.truncate(folder / "state", ACCOUNTS)),
     "state and lease lost": (0, lambda folder: [(folder / name).unlink() for name in ["state", "lease"]]),
 }
 

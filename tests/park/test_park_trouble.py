@@ -12,6 +12,7 @@ from parked import HELD, keepers_of, load, serve_request
 from support import GIB, MIB, code_of, receive
 from support import cuda_types as cu
 from support.simulator import knobs
+from support.state_file import AFTER_VERSION, usage_of
 from support.waiting import PATIENCE, eventually, until
 from support.worker import Worker
 
@@ -113,8 +114,8 @@ def test_a_process_of_an_earlier_release_causes_a_refusal(machine, state_dir):
     # All that such a process has: the second slot, and its entry in the first account.
     with open(state_dir / f"user-{os.geteuid()}" / "job" / "state", "r+b", buffering=0) as state:
         fcntl.fcntl(state, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", fcntl.F_WRLCK, 0, 1, 1, 0))
-        os.pwrite(state.fileno(), struct.pack("I", 2), 16)
-        os.pwrite(state.fileno(), struct.pack("q", HELD), 5120 + 256 + 64)
+        os.pwrite(state.fileno(), struct.pack("I", 2), AFTER_VERSION)
+        os.pwrite(state.fileno(), struct.pack("q", HELD), usage_of(1))
         for command in ["park job", "set job --park-after 1m"]:
             assert "an earlier release" in machine.is_refused(command)
     machine.does("park job")

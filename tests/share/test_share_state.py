@@ -11,6 +11,7 @@ from support import GIB, Cuda, Nvml, barrier, code_of
 from support import cuda_types as cu
 from support.command import output
 from support.simulator import CONTEXT_BYTES
+from support.state_file import ACCOUNTS, AFTER_VERSION, overwrite, usage_of
 from support.worker import Worker, eventually
 
 QUOTA = 2 * GIB
@@ -184,14 +185,6 @@ def test_damaged_state_is_named_and_never_misread(jobs, share, team, folder, how
     assert Worker(jobs, team).room() == QUOTA - CONTEXT_BYTES  # It has ended, and so is replaced.
 
 
-def overwrite(folder, byte, start, size=None):
-    with (folder / "state").open("r+b") as state:
-        state.seek(start)
-        state.write(byte * (size or (folder / "state").stat().st_size - start))
-
-
-# Offsets of src/share/layout.h.
-AFTER_VERSION, ACCOUNTS, FIRST_USAGE = 16, 5120, 5376
 # As counts, these are hugely negative and hugely positive.
 GARBAGE = [b"\xa5", b"\x5a"]
 
@@ -203,7 +196,7 @@ GARBAGE = [b"\xa5", b"\x5a"]
 def test_overwriting_the_state_during_a_run_does_not_lift_its_quota(jobs, team, folder, sim, byte, start):
     worker = Worker(jobs, team)
     pointer = worker.alloc(GIB)
-    overwrite(folder, byte, start)
+    overwrite(folder / "state", start, byte * ((folder / "state").stat().st_size - start))
     assert [code_of(worker.alloc, size) for size in (GIB, 1)] == [cu.OUT_OF_MEMORY] * 2
     assert f"{folder}/state has been overwritten" in worker.job.stderr
     worker.free(pointer)
@@ -215,7 +208,7 @@ def test_a_process_whose_count_is_garbage_stays_charged_until_it_ends(jobs, team
     first = Worker(jobs, team)
     first.alloc(GIB // 2)
     second = Worker(jobs, team)
-    overwrite(folder, byte, FIRST_USAGE, 8)
+    overwrite(folder / "state", usage_of(0), byte * 8)
     assert second.room() == QUOTA - GIB // 2 - 2 * CONTEXT_BYTES
     first.exit()
     assert second.room() == QUOTA - CONTEXT_BYTES
