@@ -16,6 +16,7 @@ constexpr size_t kMostOpen = 128;  // The descriptors are the program's.
 constexpr size_t kMostOpenInProcess = 256;
 constexpr size_t kMostOpenIdle = 16;  // Each costs a read at every sample.
 constexpr size_t kSmallestCrowd = 9;
+constexpr size_t kVisitsInACall = kSmallestCrowd - 1;  // So only a crowd is searched in steps.
 constexpr Duration kSkipForEachShare = 25us;
 
 Duration sane(Duration value) { return is_sane(value) ? value : Duration{}; }
@@ -137,7 +138,7 @@ void Neighbours::search_if_due(Time now, Priority own_priority, Duration late_by
   const bool is_urgent = now >= next_search_ + kOldestSearch;
   if (is_urgent) shares_.clear();
   if (is_urgent || unvisited_.empty()) begin_search(now);
-  for (size_t visits = 0; !unvisited_.empty() && (is_urgent || visits + 1 < kSmallestCrowd); ++visits) {
+  for (size_t visits = 0; !unvisited_.empty() && (is_urgent || visits < kVisitsInACall); ++visits) {
     const std::string folder = std::move(unvisited_.back());
     unvisited_.pop_back();
     visit(folder, now, own_priority);
