@@ -35,8 +35,8 @@ def why_no_gpu():
 
 
 def pytest_configure(config):
-    # A shell starts background commands with these ignored, and the tests' jobs would inherit that.
-    for number in (signal.SIGINT, signal.SIGQUIT):
+    # A command in the background or under nohup starts with these ignored, which its jobs would inherit.
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
     config.addinivalue_line("markers", "gpu: needs a real NVIDIA GPU, and is skipped without one")
