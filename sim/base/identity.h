@@ -27,10 +27,12 @@ inline std::optional<int> gpu_at(const char* bus_id) {
   unsigned domain = 0;
   unsigned bus = 0;
   unsigned device = 0;
+  // NOLINTBEGIN(bugprone-unchecked-string-to-number-conversion)
   if (std::sscanf(bus_id, "%x:%x:%x", &domain, &bus, &device) != 3) {
     domain = 0;
     if (std::sscanf(bus_id, "%x:%x", &bus, &device) != 2) return std::nullopt;
   }
+  // NOLINTEND(bugprone-unchecked-string-to-number-conversion)
   for (int gpu = 0; gpu < kGpus; ++gpu) {
     if (domain == 0 && device == 0 && bus == kIdentities[gpu].pci_bus) return gpu;
   }

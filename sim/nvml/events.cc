@@ -24,6 +24,7 @@ std::vector<unsigned> xids_of(int gpu) {
   const std::string path = machine().folder() + "/.simulated-xids-" + std::to_string(gpu);
   std::FILE* file = knobs().gpu_faults ? std::fopen(path.c_str(), "re") : nullptr;
   if (file == nullptr) return xids;
+  // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion)
   for (unsigned xid = 0; std::fscanf(file, "%u", &xid) == 1;) xids.push_back(xid);
   std::fclose(file);
   return xids;

@@ -38,7 +38,7 @@ std::optional<fs::path> find_companion(const fs::path& folder, const std::string
                                        const std::string& version, const Resolve& resolve) {
   const auto is_file = [&](const fs::path& path) { return fs::is_regular_file(resolve(path)); };
   if (fs::path exact = folder / (stem + ".so." + version); is_file(exact)) return exact;
-  for (const fs::path entry : list_folder(folder)) {
+  for (fs::path entry : list_folder(folder)) {
     if (entry.filename().string().starts_with(stem + ".so.") && is_file(entry) && !version_in(resolve(entry)))
       return entry;
   }

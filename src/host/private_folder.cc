@@ -46,8 +46,8 @@ bool is_private(const fs::path& folder) {
 }
 
 std::optional<fs::path> private_folder_for(const fs::path& user_folder) {
-  const fs::path apart = resolved("/var/tmp") / fmt::format("aliquot-{}-{:08x}", geteuid(),
-                                                            layout::key_of(user_folder.string()) >> 32);
+  fs::path apart = resolved("/var/tmp") /
+                   fmt::format("aliquot-{}-{:08x}", geteuid(), layout::key_of(user_folder.string()) >> 32);
   // Once made it stays in use, so that later jobs find the MPS of earlier ones.
   if (apart.is_absolute() && is_private(apart)) return apart;
   if (is_private(user_folder)) return user_folder;

@@ -73,7 +73,7 @@ class ProcessTrace {
   bool take_as(record::Kind kind, std::string_view bytes) {
     if (kind != Record::kKind || bytes.size() < sizeof(Record)) return false;
     Record record{};
-    std::memcpy(&record, bytes.data(), sizeof record);
+    bytes.copy(reinterpret_cast<char*>(&record), sizeof record);
     add(record, bytes.substr(sizeof record));
     return true;
   }

@@ -63,12 +63,13 @@ Duration ShareWatch::add_tracks(TraceFile& trace) {
     std::optional<Track> throttled;  // A GPU gets its tracks when something first happens on it.
   };
   std::vector<Row> rows;
+  rows.reserve(first_.size());
   for (const Sample& first : first_) rows.push_back({first, first.time, std::nullopt});
 
   Duration throttled{};
-  if (std::fflush(notes_.get()) != 0 || std::ferror(notes_.get()) != 0)
+  if (std::fflush(notes_.get()) != 0 || std::ferror(notes_.get()) != 0 ||
+      std::fseek(notes_.get(), 0, SEEK_SET) != 0)
     throw_errno("cannot keep the share's samples");
-  std::rewind(notes_.get());
   for (Sample now; std::fread(&now, sizeof now, 1, notes_.get()) == 1 && now.card < rows.size();) {
     Row& row = rows[now.card];
     if (!row.throttled) {

@@ -91,7 +91,8 @@ class Gpu {
 // Equal time, raised to the guarantee and cut to the ceiling.
 std::vector<double> due(const std::vector<Player>& players) {
   std::vector<double> parts(players.size());
-  for (double level = 0; level <= 1 && std::reduce(parts.begin(), parts.end()) < 1; level += 1e-4) {
+  for (int step = 0; step <= 10'000 && std::reduce(parts.begin(), parts.end()) < 1; ++step) {
+    const double level = step / 10'000.0;
     std::ranges::transform(players, parts.begin(), [&](const Player& each) {
       return std::clamp(level, each.contender.guarantee, each.ceiling);
     });

@@ -52,7 +52,7 @@ class CopyWithExports : public testing::Test {
 
   // Runs a shell command in the scratch folder, and returns all that it printed.
   std::string shell(const std::string& command) {
-    const int status =
+    const int status =  // NOLINTNEXTLINE(bugprone-command-processor)
         std::system(("cd '" + scratch_.path().string() + "' && (" + command + ") >output 2>&1").c_str());
     return contents_of(scratch_.path() / "output") + (status == 0 ? "" : "failed");
   }

@@ -184,6 +184,7 @@ bool Timeline::run_host_function() {
     return queue->pending.front().work.host_function != nullptr;
   });
   if (found == active_.end()) return false;
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): active_ can change while it is unlocked
   const auto queue = *found;
   const auto function = queue->pending.front().work.host_function;
   {

@@ -120,7 +120,8 @@ void record_image_file(const Schema& schema, const char* path) try {
   const File file = File::try_open(path, O_RDONLY);
   std::string part = file.read_up_to(kPartSize);
   for (const bool is_text = looks_like_text(part); !part.empty(); part = file.read_up_to(kPartSize)) {
-    const std::string_view kept_part = is_text ? std::string_view(part.c_str()) : part;
+    const std::string_view kept_part =
+        std::string_view(part).substr(0, is_text ? part.find('\0') : part.size());
     if (!kept_part.empty()) writer->write(RecordKind::kImagePart, kept_part);
     if (kept_part.size() < part.size()) break;
   }
