@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from support import Jobs, Simulator
+from support.builds import headers_of
 from support.sanitizers import Sanitizers
 from support.timing import Timing
 
@@ -58,6 +60,13 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="session")
 def build_dir():
     return BUILD_DIR
+
+
+@pytest.fixture(scope="session")
+def cuda_major(build_dir):
+    """Of the build's headers, and so of its simulated driver."""
+    header = next(headers_of(build_dir).rglob("cuda.h")).read_text()
+    return int(re.search(r"#define CUDA_VERSION (\d+)", header)[1]) // 1000
 
 
 @pytest.fixture(scope="session")

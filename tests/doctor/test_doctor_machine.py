@@ -13,10 +13,10 @@ from support.private_folder import private_folder, remove_private_folders
 from support.simulator import UUIDS
 
 
-def test_the_driver_and_each_gpu_are_named(doctor, sim):
+def test_the_driver_and_each_gpu_are_named(doctor, sim, cuda_major):
     report = doctor()
     assert report.subjects("failed") == []
-    assert report.says("ok", "CUDA library").startswith(f"{sim.folder()}/libcuda.so.1, CUDA 13.")
+    assert report.says("ok", "CUDA library").startswith(f"{sim.folder()}/libcuda.so.1, CUDA {cuda_major}.")
     assert report.says("ok", "NVML library") == f"{sim.folder()}/libnvidia-ml.so.1, driver 580.0.0"
     for index, uuid in enumerate(UUIDS):
         assert report.says("ok", f"GPU {index}").endswith(f", 80 GiB, MIG off, {uuid}")
@@ -156,7 +156,7 @@ def test_a_state_folder_that_cannot_be_made_fails_and_its_name_stays_text(doctor
     [
         ("size=64m", "mount -o remount,ro .", "failed", "cannot write"),
         ("size=512k", "true", "failed", "no room"),
-        ("size=24m", "true", "warning", "has only"),
+        ("size=31m", "true", "warning", "has only"),
         ("size=64m,noexec", "true", "warning", "does not let programs run"),
     ],
 )

@@ -138,12 +138,14 @@ HOOKED = """
     cuGraphExecKernelNodeSetParams_v2 cuGraphExecNodeSetParams cuGraphExecDestroy cuGraphUpload cuGraphLaunch
     cuLaunch cuLaunchGrid cuLaunchKernel cuLaunchKernelEx cuLaunchCooperativeKernel
     cuLaunchCooperativeKernelMultiDevice cuMemcpy cuMemcpy2D_v2 cuMemcpy3D_v2 cuMemcpy3DPeer cuMemcpyPeer
-    cuMemcpyBatchAsync_v2 cuMemsetD8_v2 cuLaunchHostFunc cuStreamWaitEvent cuGetProcAddress_v2
+    cuMemsetD8_v2 cuLaunchHostFunc cuStreamWaitEvent cuGetProcAddress_v2
 """
 
 
 def null_arguments(cuda):
-    return {name: cuda.raw(name, *[0] * 12) for name in HOOKED.split()}
+    is_cuda_13 = hasattr(cuda.dll, "cuMemcpyBatchAsync_v2")
+    batch_copy = "cuMemcpyBatchAsync_v2" if is_cuda_13 else "cuMemcpyBatchAsync"
+    return {name: cuda.raw(name, *[0] * 12) for name in [*HOOKED.split(), batch_copy]}
 
 
 def null_arguments_without_context(cuda):

@@ -90,20 +90,21 @@ def test_the_programs_own_cupti_comes_before_one_that_is_named(jobs, profile, si
     ],
 )
 def test_cupti_is_found_where_it_is_installed(
-    jobs, aliquot, sim, lone_driver, tmp_path, trace_file, variable, value, folder
+    jobs, aliquot, sim, lone_driver, tmp_path, trace_file, cuda_major, variable, value, folder
 ):
     (tmp_path / "bin").mkdir()
-    library = copy_cupti(sim, tmp_path / folder / "libcupti.so.13")
+    library = copy_cupti(sim, tmp_path / folder / f"libcupti.so.{cuda_major}")
     env = lone_driver | {variable: tmp_path / value}
     assert jobs.run(launch_and_list, prefix=[aliquot, "profile", "-o", trace_file, "--"], env=env) == [
         library
     ]
 
 
-def test_a_missing_cupti_is_explained(jobs, aliquot, lone_driver, trace_file):
+def test_a_missing_cupti_is_explained(jobs, aliquot, lone_driver, trace_file, cuda_major):
     job = jobs.start(launch_and_list, prefix=[aliquot, "profile", "-o", trace_file, "--"], env=lone_driver)
     assert job.result() == []
-    assert "cannot find NVIDIA's CUPTI library; install it with `pip install nvidia-cuda-cupti`" in job.stderr
+    package = {12: "nvidia-cuda-cupti-cu12", 13: "nvidia-cuda-cupti"}[cuda_major]
+    assert f"cannot find NVIDIA's CUPTI library; install it with `pip install {package}`" in job.stderr
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,9 @@
 """Programs and libraries for tests: compiled from C, or copied from the build."""
 
+import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -15,6 +17,12 @@ def compile_c(target, source, *flags, compiler="cc"):
     text, words = (source, ["-xc", "-", "-xnone"]) if isinstance(source, str) else (None, [source])
     subprocess.run([compiler, "-o", target, *words, *flags], input=text, text=True, check=True)
     return target
+
+
+def headers_of(build_dir):
+    """The folder with the NVIDIA headers that it was built against."""
+    cache = (build_dir / "CMakeCache.txt").read_text()
+    return Path(re.search(r"^ALIQUOT_NVIDIA_ROOT:\w+=(.*)", cache, re.MULTILINE)[1])
 
 
 def copy_product(build_dir, folder):

@@ -13,7 +13,7 @@ reads_headers = pytest.mark.xdist_group("headers")
 
 
 def header_of(key, release="cuda13"):
-    """`key` is "cuda" or "nvml"."""
+    """`key` is "cuda" or "nvml". `release` is a folder in .deps, or an absolute path."""
     found = sorted((DEPS / release).rglob(f"{key}.h"))
     if not found:
         pytest.skip(f"the {release} headers are not in .deps")

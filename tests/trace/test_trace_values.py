@@ -8,7 +8,7 @@ import struct
 from pathlib import Path
 
 import pytest
-from support.builds import SHARED, compile_c
+from support.builds import SHARED, compile_c, headers_of
 from support.headers import api_of, reads_headers
 from support.library import Library
 
@@ -18,11 +18,11 @@ FLOAT_PARAMETER = "float "
 
 
 @pytest.fixture(scope="module")
-def declared():
+def declared(build_dir):
     """Each function's parameters, by API."""
     found = {}
     for key in FILES:
-        functions = api_of(key).functions
+        functions = api_of(key, headers_of(build_dir)).functions
         found[key] = {name: [[p.name, p.declaration] for p in f.parameters] for name, f in functions.items()}
     return found
 
@@ -83,7 +83,7 @@ def call_everything(folders, declared, memory):
     return hex(pointer)
 
 
-def test_every_function_of_the_headers_is_logged_with_every_argument(trace, folders, declared):
+def test_every_function_of_the_headers_is_logged_with_every_argument(trace, folders, declared, cuda_major):
     pointer = trace.run(call_everything, folders, declared, "zeros")
     functions = declared["cuda"] | declared["nvml"]
     calls = {call["function"]: call for call in trace.calls()}
@@ -95,12 +95,14 @@ def test_every_function_of_the_headers_is_logged_with_every_argument(trace, fold
         for parameter, text in parameters:
             if arguments[parameter] == pointer and parameter not in outputs and "void *" not in text:
                 not_followed.add(parameter)
-    for name in ["nvmlGpmMetricsGet", "nvmlDeviceGetDramEncryptionMode", "nvmlDeviceReadPRMCounters_v1"]:
+    newer = ["nvmlDeviceReadPRMCounters_v1"] if cuda_major >= 13 else []
+    for name in ["nvmlGpmMetricsGet", "nvmlDeviceGetDramEncryptionMode", *newer]:
         assert calls[name]["outputs"], "a query whose struct is both read and written"
     written_on_failure = {"failIdx", "errorIndex", "phErrorNode", "logBuffer"}
     while_capturing = {"id_out", "graph_out", "dependencies_out", "edgeData_out", "numDependencies_out"}
     of_rank_zero = {"globalStrides", "pixelBoxLowerCorner", "pixelBoxUpperCorner"}
-    assert not_followed == written_on_failure | while_capturing | of_rank_zero | {"location_out"}
+    only_newer = {"location_out"} if cuda_major >= 13 else set()
+    assert not_followed == written_on_failure | while_capturing | of_rank_zero | only_newer
 
 
 def test_no_function_crashes_on_pointers_that_the_driver_rejects_unread(trace, folders, declared):
@@ -140,11 +142,11 @@ def pass_all_kinds_of_value(folders):
 
     nvml.nvmlDeviceGetSamples(0, 1, 0, packed("i", 0), packed("I", 1), packed("Qd", 7, 2.5))
     nvml.nvmlDeviceGetTemperatureV(0, packed("3I", 12 | 1 << 24, 0, 40))
-    nvml.nvmlDeviceGetNvLinkInfo(0, packed("2I", 8 | 1 << 24, 1))
+    nvml.raw("nvmlDeviceGetNvLinkInfo", 0, packed("2I", 8 | 1 << 24, 1))
     nvml.nvmlDeviceGetMemoryInfo_v2(0, packed("I", 4 | 9 << 24))
 
 
-def test_values_are_shown_by_their_types_tags_lengths_and_versions(trace, folders):
+def test_values_are_shown_by_their_types_tags_lengths_and_versions(trace, folders, cuda_major):
     trace.run(pass_all_kinds_of_value, folders)
 
     def given(function, name):
@@ -186,7 +188,8 @@ def test_values_are_shown_by_their_types_tags_lengths_and_versions(trace, folder
     question = {"version": "0x100000c", "sensorType": "NVML_TEMPERATURE_GPU"}
     assert given("nvmlDeviceGetTemperatureV", "temperature") == question
     assert written("nvmlDeviceGetTemperatureV") == {"temperature": question | {"temperature": 40}}
-    assert written("nvmlDeviceGetNvLinkInfo") == {"info": {"version": "0x1000008", "isNvleEnabled": 1}}
+    if cuda_major >= 13:
+        assert written("nvmlDeviceGetNvLinkInfo") == {"info": {"version": "0x1000008", "isNvleEnabled": 1}}
     assert written("nvmlDeviceGetMemoryInfo_v2") == {"memory": {"version": "0x9000004"}}
 
 
