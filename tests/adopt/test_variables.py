@@ -17,6 +17,7 @@ from compute.loads import near, saturate, settled
 from support import GIB, Cuda, Nvml, barrier, code_of, release
 from support.command import output, refusal, run
 from support.gpu_manager import NAMES
+from support.jobs import job_environment
 from support.simulator import CARD_BYTES, CONTEXT_BYTES, UUIDS
 from support.worker import Worker
 
@@ -188,7 +189,7 @@ def test_without_a_cache_a_container_that_has_the_variables_is_one_tenant(by_han
     isolated = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
     if subprocess.run([*isolated, "true"], capture_output=True).returncode:
         pytest.skip("this user cannot make a PID namespace")
-    env = {**os.environ, **by_hand, MEMORY: "2g"}
+    env = job_environment(by_hand | {MEMORY: "2g"})
     with holder(*isolated, env=env) as (first, _):
         # As with kubectl exec, the second has no parent inside.
         inside = [f"--pid=/proc/{first}/ns/pid_for_children", f"--mount=/proc/{first}/ns/mnt", "--wd=."]

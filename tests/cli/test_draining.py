@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 from support import Cuda, barrier, send
+from support.jobs import job_environment
 from support.processes import is_alive, state_of, wait_for_rounds
 from support.waiting import PATIENCE, eventually
 
@@ -99,7 +100,7 @@ class Shell:
     def __init__(self):
         self.pid, self.terminal = pty.fork()
         if self.pid == 0:
-            os.execvpe("bash", ["bash", "--norc", "--noprofile", "-i"], {**os.environ, "HISTFILE": ""})
+            os.execvpe("bash", ["bash", "--norc", "--noprofile", "-i"], job_environment({"HISTFILE": ""}))
         self.unread = ""
 
     def type(self, text):

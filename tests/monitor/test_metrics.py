@@ -188,9 +188,10 @@ def test_a_gpu_that_fails_later_keeps_its_shares_and_can_come_back(aliquot, jobs
     Worker(jobs, share("--memory", "50%")).alloc(GIB)
     with Server(aliquot) as server:
         healthy = server.scrape()
+        threads = server.status("Threads")
         with sim.fault(fault, 0):
             pages = [server.scrape() for _ in range(20)]
-            assert eventually(lambda: server.status("Threads") <= 2)
+            assert eventually(lambda: server.status("Threads") <= threads + 1)
         for page in pages:
             assert page.values("gpu_up") == [0, 1]
             assert page.values("gpu_memory_used_bytes") == healthy.values("gpu_memory_used_bytes", gpu=1)

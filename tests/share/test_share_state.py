@@ -10,6 +10,7 @@ import pytest
 from support import GIB, Cuda, Nvml, barrier, code_of
 from support import cuda_types as cu
 from support.command import output
+from support.jobs import job_environment
 from support.simulator import CONTEXT_BYTES
 from support.state_file import ACCOUNTS, AFTER_VERSION, overwrite, usage_of
 from support.worker import Worker, eventually
@@ -92,7 +93,10 @@ def test_a_child_started_without_descriptors_is_in_the_share(team):
     child = "import ctypes as c; d = c.CDLL('libcuda.so.1'); n = c.c_size_t(); d.cuInit(0); "
     child += "d.cuDeviceTotalMem_v2(c.byref(n), 0); print(n.value)"
     parent = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {child!r}], close_fds=True)"
-    assert subprocess.check_output([*team, sys.executable, "-c", parent], timeout=60) == b"%d\n" % QUOTA
+    printed = subprocess.check_output(
+        [*team, sys.executable, "-c", parent], env=job_environment({}), timeout=60
+    )
+    assert printed == b"%d\n" % QUOTA
 
 
 def test_a_job_that_clears_its_own_environment_is_still_limited(jobs, team, state_dir):

@@ -74,6 +74,14 @@ def release(jobs, value=None):
     return arrived
 
 
+def job_environment(env):
+    """For any program that will load Aliquot's libraries. `env` adds variables, or with None removes them."""
+    merged = {name: str(value) for name, value in {**os.environ, **env}.items() if value is not None}
+    if PRELOADED:
+        merged["LD_PRELOAD"] = ":".join(filter(None, [merged.get("LD_PRELOAD"), *PRELOADED]))
+    return merged
+
+
 class Job:
     def __init__(self, function, arguments, prefix, env):
         self.name = function.__name__
@@ -82,13 +90,10 @@ class Job:
         self._output = [self._files.enter_context(tempfile.TemporaryFile()) for _ in range(2)]  # noqa: SIM115
         ours, theirs = socket.socketpair()
         self._channel = Channel(self._files.enter_context(ours))
-        merged = {name: str(value) for name, value in {**os.environ, **env}.items() if value is not None}
-        if PRELOADED:
-            merged["LD_PRELOAD"] = ":".join(filter(None, [merged.get("LD_PRELOAD"), *PRELOADED]))
         with theirs:
             self.process = subprocess.Popen(
                 [*map(str, prefix), sys.executable, str(CHILD), str(theirs.fileno())],
-                env=merged,
+                env=job_environment(env),
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=self._output[0],

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from . import jobs
+from .builds import SHARED, compile_c
 
 OPTIONS = {
     # The libraries never free what a thread might still use at exit, and Python has leaks of its own.
@@ -30,22 +31,30 @@ UNFIT = {
 }
 UNFIT_FOR_THREADS = {
     "the sanitizer has a thread that never rests": "_wakes?_while|test_making_room",
-    "bash crashes with the sanitizer": "a_closed_pipe|into_a_pipe|started_without_descriptors",
+    "with the sanitizer, a SIGABRT from outside at times ends in SIGSEGV": r"left_as_it_was\[6\]",
 }
+
+# In a plain program the runtime starts at the first call that it intercepts. A shell's setjmp() crashes it.
+STARTER = "void __tsan_init(void); __attribute__((constructor)) static void start(void) { __tsan_init(); }"
 
 
 class Sanitizers:
     def __init__(self, runtime):
-        self.unfit = UNFIT | (UNFIT_FOR_THREADS if "tsan" in runtime.resolve().name else {})
-        # Jobs of other users write here too.
-        self.reports = Path(tempfile.mkdtemp(prefix="sanitizers-", dir="/tmp"))
-        self.reports.chmod(0o777)
+        # Jobs of other users read and write here too.
+        self.folder = Path(tempfile.mkdtemp(prefix="sanitizers-", dir="/tmp"))
+        self.folder.chmod(0o777)
+        self.unfit = UNFIT
         jobs.PRELOADED.append(str(runtime.resolve()))
+        if "tsan" in runtime.resolve().name:
+            self.unfit = UNFIT | UNFIT_FOR_THREADS
+            starter = compile_c(self.folder / "starter.so", STARTER, *SHARED)
+            starter.chmod(0o755)
+            jobs.PRELOADED.append(str(starter))
         for name, options in OPTIONS.items():
-            os.environ[name] = f"{options}:log_path={self.reports}/report"
+            os.environ[name] = f"{options}:log_path={self.folder}/report"
 
     def pytest_unconfigure(self):
-        shutil.rmtree(self.reports)
+        shutil.rmtree(self.folder)
 
     def pytest_runtest_setup(self, item):
         for reason, pattern in self.unfit.items():
@@ -70,8 +79,9 @@ class Sanitizers:
 
     def _fail_on_reports(self):
         found = []
-        for file in self.reports.iterdir():
-            found += map(str.strip, file.read_text(errors="replace").split("=" * 18 + "\n"))
+        for file in self.folder.glob("report.*"):
+            text = re.sub(r"ThreadSanitizer: reported \d+ warnings", "", file.read_text(errors="replace"))
+            found += map(str.strip, text.split("=" * 18 + "\n"))
             file.unlink()
         # The libraries close descriptors by system calls, unseen, so a number that returns looks like a race.
         if found := [text for text in found if text and "Location is file descriptor" not in text]:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from support import GIB, Cuda, barrier, command
+from support.jobs import job_environment
 from support.processes import find_processes
 from support.simulator import knobs
 from support.waiting import until
@@ -222,7 +223,8 @@ def test_a_child_that_outlives_the_job_is_still_traced_and_the_command_returns(t
     os.mkfifo(gate := tmp_path / "gate")
     script = '(read -r _ < "$1"; exec "$2" -c "$3") >/dev/null 2>&1 &'
     try:
-        ended = command.run(*trace.prefix(), "sh", "-c", script, "sh", gate, sys.executable, CALL_ONCE)
+        job = ["sh", "-c", script, "sh", gate, sys.executable, CALL_ONCE]
+        ended = command.run(*trace.prefix(), *job, env=job_environment({}))
     finally:
         gate.write_text("\n")
     assert (ended.returncode, "the trace goes on" in ended.stderr) == (0, True)
@@ -270,5 +272,6 @@ def test_a_skipped_call_takes_no_room_in_the_ring(trace):
 
 
 def test_calls_that_the_driver_makes_to_its_own_exports_are_logged_within_the_outer_one(trace):
-    command.output(*trace.prefix(), sys.executable, "-c", CALL_ONCE, env={"ALIQUOT_SIM_REENTRANT_INIT": 1})
+    env = job_environment({"ALIQUOT_SIM_REENTRANT_INIT": 1})
+    command.output(*trace.prefix(), sys.executable, "-c", CALL_ONCE, env=env)
     assert trace.names() == ["cuDriverGetVersion", "cuInit", "cuInit"]
