@@ -21,7 +21,7 @@ bool has_cuda_processes(const std::string& folder);
 std::vector<CudaProcess> cuda_processes(const std::string& folder, const StateReader& state);
 
 std::vector<int> living_pids();
-// The one that it started with, after a NUL. Empty but for that if it cannot be read.
+// The one that it started with, after a NUL. Empty but for that if it cannot be read. Waits out an exec.
 std::string environment_of(int pid);
 std::string value_in(const std::string& environment, const char* name);
 

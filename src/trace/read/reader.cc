@@ -69,7 +69,7 @@ Duration Reader::read_round(bool is_last) {
   return count >= kRecordsOfABusyRound ? 0ns : rest_;
 }
 
-// Twice, because a look misses a process that forks and exits, or is in the middle of an exec.
+// Twice, because a look misses a process that forks and exits.
 bool Reader::has_writers() const {
   if (!sources_.empty() || is_in_an_environment(folder_)) return true;
   sleep_for(kShortestRest);

@@ -1,0 +1,51 @@
+#include "host/presence.h"
+
+#include <gtest/gtest.h>
+#include <spawn.h>
+#include <sys/wait.h>
+
+#include <csignal>
+
+#include "base/text.h"
+
+namespace aliquot {
+namespace {
+
+class Child {
+ public:
+  Child(std::vector<std::string> words, std::vector<std::string> environment) {
+    if (posix_spawn(&pid_, words.front().c_str(), nullptr, nullptr, pointers_to(words).data(),
+                    pointers_to(environment).data()) != 0) {
+      throw std::runtime_error("cannot start " + words.front());
+    }
+  }
+  Child(const Child&) = delete;
+  ~Child() {
+    kill(pid_, SIGKILL);
+    waitpid(pid_, nullptr, 0);
+  }
+
+  int pid() const { return pid_; }
+
+ private:
+  pid_t pid_ = 0;
+};
+
+TEST(Environment, IsWholeWhileItsProcessExecutesOneProgramAfterAnother) {
+  const std::string again = R"(exec /bin/sh -c "$0" "$0")", long_value(100'000, 'x');
+  const Child child({"/bin/sh", "-c", again, again}, {"NAME=" + long_value});
+  int misses = 0;
+  for (int look = 0; look < 300; ++look)
+    misses += value_in(environment_of(child.pid()), "NAME") != long_value ? 1 : 0;
+  EXPECT_EQ(misses, 0);
+}
+
+TEST(Environment, IsEmptyForAProcessThatHasNoneOrHasEnded) {
+  const Child without({"/bin/sleep", "60"}, {}), ended({"/bin/true"}, {"NAME=value"});
+  siginfo_t how{};
+  ASSERT_EQ(waitid(P_PID, ended.pid(), &how, WEXITED | WNOWAIT), 0);
+  for (const int pid : {without.pid(), ended.pid(), -1}) EXPECT_EQ(environment_of(pid), std::string(1, '\0'));
+}
+
+}  // namespace
+}  // namespace aliquot
