@@ -133,7 +133,8 @@ def refusals_after_first_calls(library, names):
 def test_the_quota_holds_whichever_function_was_the_first_call(jobs, sim, on_driver, library):
     file = f"{library}.so.1"
     names = sorted(exports_of(sim.folder() / file))
-    codes = jobs.run(refusals_after_first_calls, file, names, **on_driver(None))
+    # Some 600 starts of CUDA, which are slow under a sanitizer.
+    codes = jobs.run(refusals_after_first_calls, file, names, **on_driver(None), timeout=240)
     assert codes == dict.fromkeys(names, cu.OUT_OF_MEMORY)
     assert sim.contexts_created() == len(names)
 
