@@ -10,6 +10,7 @@ import pytest
 from support import GIB, code_of
 from support.command import OWN_ERROR, output, refusal
 from support.metrics import Page, Server, create, work, work_until_counted
+from support.sanitizers import threads_of_sanitizer
 from support.simulator import CARD_BYTES, CONTEXT_BYTES, UUIDS, knobs
 from support.state_file import ACCOUNTS, overwrite
 from support.waiting import eventually
@@ -188,10 +189,9 @@ def test_a_gpu_that_fails_later_keeps_its_shares_and_can_come_back(aliquot, jobs
     Worker(jobs, share("--memory", "50%")).alloc(GIB)
     with Server(aliquot) as server:
         healthy = server.scrape()
-        threads = server.status("Threads")
         with sim.fault(fault, 0):
             pages = [server.scrape() for _ in range(20)]
-            assert eventually(lambda: server.status("Threads") <= threads + 1)
+            assert eventually(lambda: server.status("Threads") <= 2 + threads_of_sanitizer())
         for page in pages:
             assert page.values("gpu_up") == [0, 1]
             assert page.values("gpu_memory_used_bytes") == healthy.values("gpu_memory_used_bytes", gpu=1)

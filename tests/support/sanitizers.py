@@ -38,6 +38,11 @@ UNFIT_FOR_THREADS = {
 STARTER = "void __tsan_init(void); __attribute__((constructor)) static void start(void) { __tsan_init(); }"
 
 
+def threads_of_sanitizer():
+    """How many it adds to a program that has started one."""
+    return int(any("libtsan" in library for library in jobs.PRELOADED))
+
+
 class Sanitizers:
     def __init__(self, runtime):
         # Jobs of other users read and write here too.
