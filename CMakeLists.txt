@@ -22,6 +22,9 @@ option(ALIQUOT_FUZZ "Build the fuzzer, which needs the compiler and flags of the
 
 add_compile_options(-Wall -Wextra -ffunction-sections -fdata-sections $<$<BOOL:${ALIQUOT_WERROR}>:-Werror>)
 
+# GCC collects no garbage below 1 GiB, which saves about a sixth of its time and changes nothing that it writes.
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:--param=ggc-min-heapsize=1048576>)
+
 # The build tree has the installed layout, so bin/ and lib/ can be copied anywhere together.
 set(ALIQUOT_BIN_DIR ${PROJECT_BINARY_DIR}/bin)
 set(ALIQUOT_LIB_DIR ${PROJECT_BINARY_DIR}/lib/aliquot)
