@@ -14,9 +14,6 @@ struct Ancestor {
 // even if it is no ancestor, as for a process that `kubectl exec` starts.
 std::vector<Ancestor> lineage();
 
-// As it was when the process started. Empty if it is another user's.
-std::string environment_of(const Ancestor& ancestor);
-
 // Tells apart the namespaces of one kind, such as "pid".
 std::string own_namespace(const std::string& kind);
 

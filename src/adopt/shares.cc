@@ -8,6 +8,7 @@
 #include "adopt/variables.h"
 #include "base/environment.h"
 #include "base/lazy.h"
+#include "base/process.h"
 #include "driver/device_order.h"
 #include "driver/library.h"
 #include "share/membership.h"
@@ -41,10 +42,10 @@ std::string tree_identity(const Variables& variables, const std::vector<std::str
   };
   const std::vector<Ancestor> ancestors = lineage();
   auto top = std::ranges::find_if(ancestors.begin(), ancestors.end() - 1, [&](const Ancestor& ancestor) {
-    return variables_in(environment_of(ancestor)) == variables ||
+    return variables_in(environment_of(ancestor.folder)) == variables ||
            is_running(roots, share_name(kVariablesKind, identity_under(ancestor)));
   });
-  while (top != ancestors.begin() && is_overwritten(environment_of(*(top - 1)))) --top;
+  while (top != ancestors.begin() && is_overwritten(environment_of((top - 1)->folder))) --top;
   return identity_under(*top);
 }
 
@@ -53,7 +54,7 @@ std::vector<Variables> variables_of_ancestors() {
   std::vector<Variables> found;
   if (starting_variables().empty()) return found;
   for (const Ancestor& ancestor : lineage()) {
-    Variables variables = variables_in(environment_of(ancestor));
+    Variables variables = variables_in(environment_of(ancestor.folder));
     if (variables.empty() || variables == starting_variables() || contains(found, variables)) continue;
     try {
       check_variables(variables);

@@ -21,9 +21,6 @@ bool has_cuda_processes(const std::string& folder);
 std::vector<CudaProcess> cuda_processes(const std::string& folder, const StateReader& state);
 
 std::vector<int> living_pids();
-// The one that it started with, after a NUL. Empty but for that if it cannot be read. Waits out an exec.
-std::string environment_of(int pid);
-std::string value_in(const std::string& environment, const char* name);
 
 // PIDs by share folder. Programs may close inherited descriptors, and with them the lease, yet still start
 // GPU work later.

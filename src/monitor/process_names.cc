@@ -8,15 +8,11 @@
 #include <csignal>
 
 #include "base/file.h"
+#include "base/process.h"
 #include "base/text.h"
 #include "host/share_name.h"
 
 namespace aliquot::monitor {
-namespace {
-
-std::string proc_folder(int pid) { return "/proc/" + std::to_string(pid); }
-
-}  // namespace
 
 bool is_process(int pid) { return pid > 0 && (kill(pid, 0) == 0 || errno == EPERM); }
 

@@ -9,6 +9,7 @@
 #include <csignal>
 
 #include "base/environment.h"
+#include "base/process.h"
 #include "base/text.h"
 #include "host/driver_files.h"
 #include "host/files.h"
@@ -50,9 +51,7 @@ std::optional<int> wait_for_answer(pid_t child) {
 }  // namespace
 
 bool is_part_of_mps(pid_t pid) {
-  return File::try_open(fmt::format("/proc/{}/comm", pid), O_RDONLY)
-      .read_up_to(64)
-      .starts_with("nvidia-cuda-mps");
+  return File::try_open(proc_folder(pid) + "/comm", O_RDONLY).read_up_to(64).starts_with("nvidia-cuda-mps");
 }
 
 fs::path control_program() {
@@ -102,7 +101,7 @@ std::vector<std::string> Daemon::gpus() const {
 Daemon::Processes Daemon::processes() const {
   Processes found;
   for (const pid_t pid : living_pids()) {
-    if (value_in(environment_of(pid), kPipeVariable) == folder_.string())
+    if (value_in(environment_of(proc_folder(pid)), kPipeVariable) == folder_.string())
       (is_part_of_mps(pid) ? found.own : found.clients).push_back(pid);
   }
   return found;

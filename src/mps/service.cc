@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/process.h"
 #include "host/files.h"
 #include "host/installation.h"
 #include "host/messages.h"
@@ -31,7 +32,7 @@ bool has_any_of(const Limits& limits, const std::vector<std::string>& gpus) {
 }
 
 std::optional<unsigned> owner_if_server(unsigned pid) {
-  const auto facts = facts_of(File::try_open(fmt::format("/proc/{}", pid), O_RDONLY).descriptor());
+  const auto facts = facts_of(File::try_open(proc_folder(pid), O_RDONLY).descriptor());
   return facts && is_part_of_mps(static_cast<pid_t>(pid)) ? std::optional(facts->owner) : std::nullopt;
 }
 

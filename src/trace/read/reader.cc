@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/environment.h"
+#include "base/process.h"
 #include "host/messages.h"
 #include "host/presence.h"
 
@@ -16,8 +17,9 @@ constexpr Duration kLongestRest = 16ms;
 constexpr size_t kRecordsOfABusyRound = 4096;
 
 bool is_in_an_environment(const std::string& folder) {
-  return std::ranges::any_of(
-      living_pids(), [&](int pid) { return value_in(environment_of(pid), kTraceVariable) == folder; });
+  return std::ranges::any_of(living_pids(), [&](int pid) {
+    return value_in(environment_of(proc_folder(pid)), kTraceVariable) == folder;
+  });
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "host/presence.h"
+#include "base/process.h"
 
 #include <gtest/gtest.h>
 #include <spawn.h>
@@ -36,7 +36,7 @@ TEST(Environment, IsWholeWhileItsProcessExecutesOneProgramAfterAnother) {
   const Child child({"/bin/sh", "-c", again, again}, {"NAME=" + long_value});
   int misses = 0;
   for (int look = 0; look < 300; ++look)
-    misses += value_in(environment_of(child.pid()), "NAME") != long_value ? 1 : 0;
+    misses += value_in(environment_of(proc_folder(child.pid())), "NAME") != long_value ? 1 : 0;
   EXPECT_EQ(misses, 0);
 }
 
@@ -44,7 +44,23 @@ TEST(Environment, IsEmptyForAProcessThatHasNoneOrHasEnded) {
   const Child without({"/bin/sleep", "60"}, {}), ended({"/bin/true"}, {"NAME=value"});
   siginfo_t how{};
   ASSERT_EQ(waitid(P_PID, ended.pid(), &how, WEXITED | WNOWAIT), 0);
-  for (const int pid : {without.pid(), ended.pid(), -1}) EXPECT_EQ(environment_of(pid), std::string(1, '\0'));
+  for (const int pid : {without.pid(), ended.pid(), -1}) EXPECT_EQ(environment_of(proc_folder(pid)), "");
+}
+
+TEST(Environment, GivesTheValueOfAWholeNameWhereverItStands) {
+  using namespace std::string_literals;
+  const std::string environment = "FIRST=1\0SURNAME=2\0NAME=3\0TEXT=LAST=4\0"s;
+  EXPECT_EQ(value_in(environment, "FIRST"), "1");
+  EXPECT_EQ(value_in(environment, "NAME"), "3");
+  EXPECT_EQ(value_in(environment, "LAST"), "");
+}
+
+TEST(ProcessStatus, NamesTheProcessAndItsParent) {
+  const Child child({"/bin/sleep", "60"}, {});
+  const ProcessStatus status = status_of(proc_folder(child.pid())).value_or(ProcessStatus{});
+  EXPECT_EQ(status.pid, std::to_string(child.pid()));
+  EXPECT_EQ(status.parent, std::to_string(getpid()));
+  EXPECT_FALSE(status_of(proc_folder(-1)));
 }
 
 }  // namespace
