@@ -6,6 +6,8 @@
 
 #include <cstdlib>
 
+#include "base/module.h"
+
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-redundant-declaration)
 
 // The usual one prints the exception's type, for which it needs stdio and a demangler.
@@ -33,17 +35,12 @@ int _dl_find_object(void* address, dl_find_object* result) noexcept {
   result->dlfo_map_start = address;
   const auto visit = [](dl_phdr_info* module, size_t, void* data) {
     auto& found = *static_cast<dl_find_object*>(data);
-    const auto wanted = reinterpret_cast<ElfW(Addr)>(found.dlfo_map_start);
-    bool is_inside = false;
-    ElfW(Addr) frames = 0;
-    for (const ElfW(Phdr)* segment = module->dlpi_phdr; segment != module->dlpi_phdr + module->dlpi_phnum;
-         ++segment) {
-      const ElfW(Addr) start = module->dlpi_addr + segment->p_vaddr;
-      is_inside = is_inside || (segment->p_type == PT_LOAD && wanted - start < segment->p_memsz);
-      if (segment->p_type == DLFO_EH_SEGMENT_TYPE) frames = start;
+    if (!aliquot::is_in_module(found.dlfo_map_start, *module)) return 0;
+    for (const ElfW(Phdr) & segment : aliquot::segments_of(*module)) {
+      if (segment.p_type == DLFO_EH_SEGMENT_TYPE)
+        found.dlfo_eh_frame = reinterpret_cast<void*>(module->dlpi_addr + segment.p_vaddr);
     }
-    if (is_inside) found.dlfo_eh_frame = reinterpret_cast<void*>(frames);
-    return is_inside ? 1 : 0;
+    return 1;
   };
   return dl_iterate_phdr(visit, result) != 0 ? 0 : -1;
 }
