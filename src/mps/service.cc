@@ -31,9 +31,9 @@ bool has_any_of(const Limits& limits, const std::vector<std::string>& gpus) {
   return std::ranges::any_of(gpus, [&](const std::string& uuid) { return limits.allows(uuid); });
 }
 
-std::optional<unsigned> owner_if_server(unsigned pid) {
+std::optional<unsigned> owner_if_server(pid_t pid) {
   const auto facts = facts_of(File::try_open(proc_folder(pid), O_RDONLY).descriptor());
-  return facts && is_part_of_mps(static_cast<pid_t>(pid)) ? std::optional(facts->owner) : std::nullopt;
+  return facts && is_part_of_mps(pid) ? std::optional(facts->owner) : std::nullopt;
 }
 
 void check_no_other_users(const StateFolder& state, const Cards& cards) {
@@ -52,7 +52,7 @@ void check_no_other_users(const StateFolder& state, const Cards& cards) {
     }
     for (const auto& process : driver::list_processes(card.handle, driver::ProcessKind::kCompute)
                                    .value_or(std::vector<driver::ListedProcess>{})) {
-      if (const auto owner = owner_if_server(process.pid); owner && *owner != geteuid())
+      if (const auto owner = owner_if_server(static_cast<pid_t>(process.pid)); owner && *owner != geteuid())
         refuse_for(*owner, fmt::format("PID {}", process.pid));
     }
   }
