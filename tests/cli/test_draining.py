@@ -12,8 +12,8 @@ import time
 from pathlib import Path
 
 import pytest
-from support import Cuda, barrier, send
-from support.jobs import job_environment
+from support import Cuda, send
+from support.jobs import barrier_for_handlers, job_environment
 from support.processes import is_alive, state_of, wait_for_rounds
 from support.waiting import PATIENCE, eventually
 
@@ -80,7 +80,7 @@ def test_a_repeated_signal_does_not_wait(jobs, share):
 def carry_on_after_a_signal():
     signal.signal(signal.SIGTERM, lambda *_: send("signalled"))
     cuda = Cuda.start()
-    barrier()
+    barrier_for_handlers()
     cuda.launch(cuda.function(), 1000)
     cuda.cuCtxSynchronize()
 

@@ -9,8 +9,9 @@ import subprocess
 import sys
 
 import pytest
-from support import Cuda, barrier
+from support import Cuda
 from support.command import output, refusal, run
+from support.jobs import barrier_for_handlers
 
 PRINT_ARGUMENTS = [sys.executable, "-c", "import json, sys; print(json.dumps(sys.argv[1:]))"]
 AWKWARD = [
@@ -85,7 +86,7 @@ def work_until_signalled(handled):
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     if handled:
         signal.signal(handled, lambda *_: sys.exit(7))
-    barrier()
+    barrier_for_handlers()
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1])

@@ -66,6 +66,14 @@ def barrier(value=None):
     return receive()
 
 
+def barrier_for_handlers():
+    """Waits in short steps: Python puts off the handler of a signal that comes just before it blocks."""
+    send()
+    while True:
+        with contextlib.suppress(TimeoutError):
+            return Channel.parent.read(timeout=0.05)[1]
+
+
 def release(jobs, value=None):
     """Waits until every job is at its barrier, lets them all go on, and returns what they sent."""
     arrived = [job.receive() for job in jobs]
