@@ -127,7 +127,8 @@ def stubs(names: list[str]) -> str:
 
 
 def version_script(api: Api) -> str:
-    return "{\n  global:\n" + "".join(f"    {name};\n" for name in api.names) + "  local: *;\n};\n"
+    names = [*api.names, *api.rules.get("interposed", [])]
+    return "{\n  global:\n" + "".join(f"    {name};\n" for name in names) + "  local: *;\n};\n"
 
 
 def refusals(api: Api) -> str:

@@ -74,9 +74,13 @@ class Library {
   std::vector<char> make_copy() const {
     const ElfFile library = open_library(built_);
     if (driver_.empty()) return library.read<char>(0, library.size());
-    const std::set<std::string> names = exported_functions(open_library(driver_), prefix_);
+    std::set<std::string> names = exported_functions(open_library(driver_), prefix_);
     if (names.empty())
       refuse("{} is not an NVIDIA driver library: it has no {}* functions", driver_.string(), prefix_);
+    // The functions of libc that it interposes stay.
+    for (const std::string& name : exported_functions(library, "")) {
+      if (!name.starts_with(prefix_)) names.insert(name);
+    }
     return copy_with_exports(library, names);
   }
 
