@@ -68,7 +68,11 @@ def library(api: Api, headers: list[str], definitions: dict[str, str]) -> str:
     """The source of a library that defines these functions, and has stubs for the others."""
     includes = "".join(f'#include "{path}"\n' for path in [*api.rules["includes"], *headers])
     stubs = [name for name in api.names if name not in definitions]
-    table = "".join(f'      {{"{name}", reinterpret_cast<void*>(&::{name})}},\n' for name in definitions)
+    hooked = {hook.function.name for hook in api.hooks()}
+    table = "".join(
+        f'      {{"{name}", reinterpret_cast<void*>(&::{name}), {str(name in hooked).lower()}}},\n'
+        for name in definitions
+    )
     declared = "".join(f'      "{name}",\n' for name in sorted(api.functions))
     stub_table = "".join(f'      "{name}",\n' for name in stubs)
     return f"""{includes}
@@ -83,10 +87,10 @@ extern "C" {{
 }}
 
 // Not a static of the function, whose guard would be a lock.
-static const Hook kHooks[] = {{
+static const Wrapper kWrappers[] = {{
 {table}}};
 
-std::span<const Hook> shim::wrappers() {{ return kHooks; }}
+std::span<const Wrapper> shim::wrappers() {{ return kWrappers; }}
 
 std::span<const char* const> shim::declared_names() {{
   static constexpr const char* kNames[] = {{

@@ -24,7 +24,8 @@ find_package(Threads REQUIRED)
 
 function(sim_objects name)
   add_library(${name} OBJECT ${ARGN})
-  target_include_directories(${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${CMAKE_CURRENT_BINARY_DIR})
+  target_include_directories(${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${CMAKE_CURRENT_BINARY_DIR}
+    ${PROJECT_SOURCE_DIR}/src)  # for driver/kernel_requests.h alone
   target_compile_options(${name} PRIVATE -fno-semantic-interposition -Wno-deprecated-declarations)
   target_link_libraries(${name} PRIVATE nvidia_headers)
 endfunction()
@@ -32,10 +33,10 @@ endfunction()
 sim_objects(sim_machine
   base/knobs.cc machine/call_site.cc machine/machine.cc machine/schedule.cc machine/tenant.cc)
 
-set(core addresses backing capture context driver graph graph_memory image launch memory module pool stream
-         timeline tools transfer)
+set(core addresses backing capture charge client context driver graph graph_memory image kernel_module launch
+         memory module pool stream timeline tools transfer)
 set(api allocation arrays capturing contexts copies devices events graph_building graph_queries graph_running
-        launches legacy memsets modules pointers sharing startup streams virtual_memory)
+        graphics launches legacy memsets modules pointers sharing startup streams virtual_memory)
 set(recent checkpoints extended_launch graph_allocation green_contexts libraries pools)
 foreach(folder core api recent)
   list(TRANSFORM ${folder} REPLACE ".+" "cuda/${folder}/\\0.cc")

@@ -31,6 +31,15 @@ PidMode pid_mode() {
   die("ALIQUOT_SIM_PIDS: '" + std::string(text) + "' is not local, host or colliding");
 }
 
+RequestMode request_mode() {
+  const auto text = text_of("ALIQUOT_SIM_REQUESTS");
+  if (text.empty() || text == "known") return RequestMode::kKnown;
+  if (text == "none") return RequestMode::kNone;
+  if (text == "other-size") return RequestMode::kOtherSize;
+  if (text == "other-fields") return RequestMode::kOtherFields;
+  die("ALIQUOT_SIM_REQUESTS: '" + std::string(text) + "' is not known, none, other-size or other-fields");
+}
+
 }  // namespace
 
 const Knobs& knobs() {
@@ -42,6 +51,7 @@ const Knobs& knobs() {
       .nvml_lag = std::chrono::milliseconds(number("ALIQUOT_SIM_NVML_LAG_MS")),
       .checkpoint_time = milliseconds_if_set("ALIQUOT_SIM_CHECKPOINT_MS"),
       .pids = pid_mode(),
+      .requests = request_mode(),
       .both_lists = number("ALIQUOT_SIM_BOTH_LISTS") != 0,
       .mps = number("ALIQUOT_SIM_MPS") != 0,
       .no_nvml_memory = number("ALIQUOT_SIM_NO_NVML_MEMORY") != 0,

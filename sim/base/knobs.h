@@ -13,6 +13,9 @@ namespace sim {
 
 enum class PidMode { kLocal, kHost, kColliding };
 
+// How the driver asks its kernel module for things.
+enum class RequestMode { kKnown, kNone, kOtherSize, kOtherFields };
+
 struct Knobs {
   int sms;
   Bytes context_bytes;
@@ -21,6 +24,7 @@ struct Knobs {
   Nanos nvml_lag;
   std::optional<Nanos> checkpoint_time;
   PidMode pids;
+  RequestMode requests;
   bool both_lists;
   bool mps;
   bool no_nvml_memory;

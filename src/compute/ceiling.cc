@@ -54,10 +54,10 @@ CUresult Ceiling::call_blocking(Pacer& pacer, Call call) {
   return call();
 }
 
-bool Ceiling::is_idle(CUdevice device) const {
+bool Ceiling::is_idle() const {
   const driver::RelaxedCapture relaxed;
   bool idle = true;
-  streams_.for_each_lane([&](Lane& lane) { idle = idle && !lane.poll() && !lane.poll_tail(); }, device);
+  streams_.for_each_lane([&](Lane& lane) { idle = idle && !lane.poll() && !lane.poll_tail(); });
   return idle;
 }
 

@@ -18,7 +18,7 @@ class Ceiling {
   CUresult submit(Entry entry, CUstream stream, Call call);
 
   // Whether no work of this process is known to be unfinished.
-  bool is_idle(CUdevice device) const;
+  bool is_idle() const;
 
   CUresult begin_capture(CUstream stream, Call call);
   CUresult end_capture(CUstream stream, Call call);

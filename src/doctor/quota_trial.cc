@@ -28,11 +28,15 @@ bool is_granted(Trial& trial, Bytes size) {
   return result != kRefusal;
 }
 
+ShareView view_of(const Trial& trial) {
+  const std::string folder = ShareName::parse(trial.share).folder_in(StateFolder::chosen_root());
+  return view_shares({folder}, trial.gpu.uuid, kMostBytes);
+}
+
 // CUDA shows as used whatever cannot be had. If that is more than the share holds, the GPU would refuse
 // first.
 void require_room(const Trial& trial, const Shown& shown) {
-  const std::string folder = ShareName::parse(trial.share).folder_in(StateFolder::chosen_root());
-  if (shown.used > view_shares({folder}, trial.gpu.uuid, kMostBytes).held + kSlack)
+  if (shown.used > view_of(trial).held + kSlack)
     throw Unclear("the GPU has less room than the quota", kTryWithRoom);
 }
 
@@ -87,6 +91,12 @@ std::string try_quota(Trial& trial) {
       throw;
     }
     trial.probe.ask("free");
+  }
+  if (std::ranges::any_of(view_of(trial).processes, &ShareView::Process::is_estimated)) {
+    throw Unclear(
+        "memory is estimated from the sizes that CUDA is asked for, because this driver's requests to the "
+        "kernel module cannot be read",
+        "Leave room beside each quota for contexts, stacks, code and graphs, which are not counted here.");
   }
   return fmt::format(
       "a quota of {} refuses more, {}; {}", format_bytes(trial.quota), routes,

@@ -26,23 +26,6 @@ std::string known_uuid_of(CUdevice device) {
   return std::move(*uuid);
 }
 
-Bytes resident_threads(CUdevice device) {
-  int multiprocessors = 0, threads_each = 0;
-  real::cuDeviceGetAttribute(&multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
-  real::cuDeviceGetAttribute(&threads_each, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, device);
-  // Stacks would count as nothing.
-  if (multiprocessors <= 0 || threads_each <= 0)
-    throw std::runtime_error("the driver does not tell the size of device " + std::to_string(device));
-  return Bytes{multiprocessors} * threads_each;
-}
-
-std::optional<Bytes> card_free(CUcontext context) {
-  const ScopedContext scope(context);
-  size_t free = 0, total = 0;
-  if (real::cuMemGetInfo_v2(&free, &total) != CUDA_SUCCESS) return std::nullopt;
-  return to_bytes(free);
-}
-
 Bytes card_size(CUdevice device) {
   size_t total = 0;
   return real::cuDeviceTotalMem_v2(&total, device) == CUDA_SUCCESS ? to_bytes(total) : 0;

@@ -26,11 +26,6 @@ std::optional<std::string> uuid_of(CUdevice device);
 // For a device that the driver has accepted. Throws if it does not tell.
 std::string known_uuid_of(CUdevice device);
 
-// How many threads the device can run at once. The driver keeps a stack for each.
-Bytes resident_threads(CUdevice device);
-
-// Free memory of the context's card.
-std::optional<Bytes> card_free(CUcontext context);
 Bytes card_size(CUdevice device);
 
 // The GPU that a location names, if it names one.

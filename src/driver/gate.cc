@@ -139,6 +139,11 @@ bool Gate::has_calls_inside() const {
          std::ranges::any_of(marks_, [](const Mark& mark) { return mark.depth != 0; });
 }
 
+bool Gate::has_this_thread_inside() {
+  const Mark& mark = mark_for(this_thread());
+  return unmarked_depth > 0 || (mark.owner == this_thread() && mark.depth > 0);
+}
+
 void Gate::announce_change() {
   ++changes_;
   wake_sleepers(changes_);

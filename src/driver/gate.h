@@ -57,6 +57,7 @@ class Gate {
   // What a Pass does, for those who cannot have one. Only a call that has entered leaves.
   CUresult enter();
   void leave() { step_out(); }
+  bool has_this_thread_inside();
 
  private:
   friend class QuickPass;

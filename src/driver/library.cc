@@ -64,26 +64,7 @@ void* load(const char* soname) try {
   return nullptr;
 }
 
-// Without an answer to one of these, an allocation would pass uncharged.
-constexpr auto kQuestions =
-    std::to_array<std::string_view>({"cuCtxGetCurrent", "cuCtxGetDevice", "cuCtxPushCurrent_v2",
-                                     "cuDeviceGet", "cuStreamGetCtx", "cuStreamIsCapturing"});
-
-constinit thread_local int unanswered_error = 0;
-constinit std::atomic<bool> ever_unanswered{};  // Until then, no call pays for thread-local storage.
-
 }  // namespace
-
-void note_cuda_error(const char* function, int error) {
-  if (error != CUDA_ERROR_UNKNOWN && error != CUDA_ERROR_OUT_OF_MEMORY) return;
-  if (std::ranges::find(kQuestions, function) == kQuestions.end()) return;
-  ever_unanswered.store(true, std::memory_order_relaxed);
-  unanswered_error = error;
-}
-
-int take_unanswered_error() {
-  return ever_unanswered.load(std::memory_order_relaxed) ? std::exchange(unanswered_error, 0) : 0;
-}
 
 [[gnu::weak]] void* earlier_copy() { return nullptr; }
 

@@ -46,11 +46,6 @@ void* earlier_copy();
 extern constinit Library cuda;
 extern constinit Library nvml;
 
-// Aliquot asks CUDA what a call is about, and takes an error to mean that the call will fail too. That does
-// not follow when the trouble is the driver's own, so such an error is kept for the thread until it is taken.
-void note_cuda_error(const char* function, int error);
-int take_unanswered_error();
-
 template <class Signature, Library& library>
 class Function;
 
@@ -66,15 +61,7 @@ class Function<Result(Parameters...), library> {
       address = library.resolve(name_);
       address_.store(address, std::memory_order_release);
     }
-    const auto function = reinterpret_cast<Result (*)(Parameters...)>(address);
-    if constexpr (std::is_enum_v<Result>) {
-      const Result result = function(arguments...);
-      if (result != Result{} && &library == &cuda) [[unlikely]]
-        note_cuda_error(name_, result);
-      return result;
-    } else {
-      return function(arguments...);
-    }
+    return reinterpret_cast<Result (*)(Parameters...)>(address)(arguments...);
   }
 
  private:

@@ -1,80 +1,66 @@
 #pragma once
 
-#include "memory/contexts.h"
+#include <atomic>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "memory/gpu.h"
 
 namespace aliquot::memory {
 
-// Charges plain, pitched and managed allocations.
+// An address or a handle.
+using Key = std::uint64_t;
+inline Key key_of(std::uint64_t address) { return address; }
+inline Key key_of(const void* handle) { return reinterpret_cast<Key>(handle); }
+
+// Memory that is charged by the size that the program asked for: managed memory, which the kernel module's
+// requests do not show, and all memory where those cannot be read.
 class Allocations {
  public:
-  using IsIdle = std::function<bool(CUdevice)>;
+  // The context whose end frees an allocation. A null handle stands for the device's primary context.
+  struct Owner {
+    CUdevice device;
+    CUcontext created;
+    bool operator==(const Owner&) const = default;
+  };
 
-  Allocations(Contexts& contexts, IsIdle is_idle) : contexts_(contexts), is_idle_(std::move(is_idle)) {}
+  struct Request {
+    Gpu& gpu;
+    Bytes size;
+    std::optional<Owner> owner;
+    bool is_managed;
+  };
 
-  // The legacy functions have 32-bit pointers and sizes.
-  template <class Pointer>
-  CUresult allocate(Pointer* pointer, size_t size, Call call) {
-    if (pointer == nullptr) return call();
-    return refuse_with_null(pointer, take(to_bytes(size), call, [&] {
-                              return Placed{*pointer, to_bytes(size)};
-                            }));
+  CUresult allocate(const Request& request, Call call, FunctionRef<Key()> key);
+
+  // Ends the allocations and mappings whose keys are in the range.
+  CUresult free(Key first, std::uint64_t length, Call call) {
+    return is_used_.load(std::memory_order_relaxed) ? free_charged(first, length, call) : call();
   }
 
-  template <class Pointer, class Size>
-  CUresult allocate_pitched(Pointer* pointer, const Size* pitch, size_t width, size_t height, Call call) {
-    if (pointer == nullptr || pitch == nullptr) return call();
-    const auto placed = [&] { return Placed{*pointer, area(*pitch, height)}; };
-    return refuse_with_null(pointer, take(area(width, height), call, placed));
-  }
-
-  CUresult allocate_managed(CUdeviceptr* pointer, size_t size, Call call);
-  // For a pool of managed memory, which belongs to no context.
-  CUresult allocate_managed(Gpu& gpu, const Context* context, CUdeviceptr* pointer, size_t size, Call call);
-
-  // Nothing, and no call, if the pointer is not one of these allocations.
-  std::optional<CUresult> free(CUdeviceptr pointer, Call call);
-  // The driver keeps such memory until the next synchronisation.
-  std::optional<CUresult> free_in_stream(CUdeviceptr pointer, Call call);
-  void after_synchronise();
-
-  void forget(const Context& context);
-
+  // A mapping holds its memory after the handle is released.
+  CUresult map(Key address, Key handle, Call call);
+  void forget(const Owner& owner);
   bool has_managed();
 
  private:
-  struct Placed {
-    CUdeviceptr pointer;
-    Bytes size;
+  struct Block {
+    explicit Block(const Request& made) : request(made) {}
+    Block(const Block&) = delete;
+    Block& operator=(const Block&) = delete;
+    ~Block() { request.gpu.charge().adjust(-request.size); }
+
+    Request request;
   };
+  using Blocks = std::map<Key, std::shared_ptr<Block>>;
 
-  struct Allocation {
-    Gpu* gpu;
-    const Context* context;
-    CUdeviceptr pointer;
-    Bytes cost;  // zero for a small one, which is paid for by its page
-    Listing listing;
-  };
+  CUresult free_charged(Key first, std::uint64_t length, Call call);
 
-  template <class Pointer>
-  static CUresult refuse_with_null(Pointer* pointer, CUresult result) {
-    if (result == CUDA_ERROR_OUT_OF_MEMORY) *pointer = 0;
-    return result;
-  }
-
-  static Bytes area(size_t width, size_t height);
-  CUresult take(Bytes least_size, Call call, FunctionRef<Placed()> placed);
-  // Both return by how much the cost of all allocations changed. The caller holds the mutex.
-  Bytes count_in(const Allocation& allocation);
-  Bytes count_out(const Allocation& allocation);
-  Bytes enter(const Allocation& allocation);
-
-  Contexts& contexts_;
-  IsIdle is_idle_;
   std::mutex mutex_;
-  std::unordered_map<CUdeviceptr, Allocation> living_;
-  std::unordered_map<CUdeviceptr, unsigned> users_of_page_;
-  std::vector<Allocation> freed_in_stream_;
-  std::atomic<bool> any_freed_in_stream_{};
+  Blocks blocks_;
+  std::atomic<bool> is_used_{};
 };
 
 }  // namespace aliquot::memory

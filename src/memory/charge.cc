@@ -98,8 +98,10 @@ void Charge::forget_the_dead() {
   for (Entry& entry : entries_) entry.ledger.forget_the_dead();
 }
 
-void Charge::set_has_context(bool has_context) {
-  for (Entry& entry : entries_) entry.account.usage[entry.share.slot].has_context = has_context ? 1 : 0;
+Bytes Charge::own() const { return entries_.front().account.usage[entries_.front().share.slot].held; }
+
+void Charge::show(Flag flag, bool is_set) {
+  for (Entry& entry : entries_) entry.account.usage[entry.share.slot].*flag = is_set ? 1 : 0;
 }
 
 }  // namespace aliquot::memory

@@ -27,7 +27,11 @@ class Charge {
   void note_peak();
   void note_refusal();
   void forget_the_dead();
-  void set_has_context(bool has_context);
+  // What this process is charged.
+  Bytes own() const;
+
+  using Flag = std::atomic<std::uint8_t> layout::Usage::*;
+  void show(Flag flag, bool is_set);
 
  private:
   struct Entry {

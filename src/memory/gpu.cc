@@ -1,142 +1,150 @@
 #include "memory/gpu.h"
 
 #include <stdexcept>
+#include <utility>
 
 namespace aliquot::memory {
 namespace {
 
 // A quota in percent is of the size that nvidia-smi shows.
-Bytes whole_card(CUdevice device, const std::string& uuid) {
+Bytes whole_card(const std::string& uuid, Bytes allocatable) {
   const std::optional<driver::CardMemory> memory = driver::memory_of(driver::open_card(uuid));
-  return memory ? memory->total : driver::card_size(device);
+  return memory ? memory->total : allocatable;
+}
+
+[[noreturn]] void refuse_more_gpus() {
+  throw std::runtime_error("a process can use only the first " + std::to_string(driver::kMostDevices) +
+                           " GPUs that it sees; choose among them with CUDA_VISIBLE_DEVICES");
 }
 
 }  // namespace
 
-Gpu::Gpu(CUdevice device, const std::string& uuid, const Memberships& shares, Reclaim reclaim)
-    : device_(device),
-      uuid_(uuid),
-      resident_threads_(driver::resident_threads(device)),
+Shortage& Shortage::of_this_thread() {
+  static constinit thread_local Shortage shortage;
+  return shortage;
+}
+
+Gpu::Gpu(const Memberships& shares, const std::string& uuid, Bytes allocatable)
+    : uuid_(uuid),
+      allocatable_(allocatable),
+      charge_(shares, uuid, [=] { return whole_card(uuid, allocatable); }),
       room_(shares.front()->folder, uuid),
-      book_(Charge(shares, uuid, [=] { return whole_card(device, uuid); }), &room_),
-      figure_(uuid),
-      reclaim_(std::move(reclaim)) {}
+      nvml_(uuid) {}
 
-std::optional<Book::Change> Gpu::reserve(Bytes size, Listing listing) {
-  if (size > 0 && !figure_is_late_) reconcile_if_near_quota(size);
-  if (auto change = book_.reserve(size, listing)) return change;
-  make_room();
-  return book_.reserve(size, listing);
-}
-
-bool Gpu::is_within_quota() {
-  if (book_.charge().left() >= 0) return true;
-  make_room();
-  return book_.charge().left() >= 0;
-}
-
-void Gpu::make_room() {
-  const driver::RelaxedCapture relaxed;
-  reclaim_(*this);
-  reconcile_if_quick();
-  book_.charge().forget_the_dead();
-}
-
-Gpu::Measured Gpu::measure(CUcontext context, Bytes predicted, Call call, std::atomic<Bytes>* promised) {
-  std::optional<Book::Change> change = reserve(predicted);
-  if (!change) return {refuse()};
-  const Room::Taking taking = predicted == 0 ? room_.take(0) : nullptr;
-  const std::optional<Bytes> free_before = driver::card_free(context);
-  const Bytes left_before = book_.charge().left();
-  Measured measured{call()};
-  if (measured.result != CUDA_SUCCESS) return measured;
-  change->commit();
-  measured.size = predicted;
-
-  // The card's free memory is far quicker to read than the figure, and most such calls take nothing.
-  const std::optional<Bytes> free_after = driver::card_free(context);
-  const bool has_readings = free_before && free_after;
-  const Bytes excess = has_readings ? *free_before - *free_after - predicted : 0;
-  if (has_readings && excess == 0) return measured;
-  const Bytes taken_by_share_meanwhile = std::max<Bytes>(left_before - book_.charge().left(), 0);
-  const std::optional<Bytes> growth = reconcile();
-  if (!growth || figure_is_late_) {
-    const Bytes guess = predicted > 0 ? 0 : std::max<Bytes>(excess - taken_by_share_meanwhile, 0);
-    book_.record(guess);
-    measured.size += guess;
+bool Gpu::take(Bytes size, FunctionRef<Bytes()> request) {
+  Shortage& shortage = Shortage::of_this_thread();
+  if (!charge_.try_add(size)) {
+    charge_.forget_the_dead();
+    if (!charge_.try_add(size)) {
+      shortage = {this, true};
+      return false;
+    }
   }
-  if (promised != nullptr && std::max(growth.value_or(0), measured.size - predicted) >= *promised) {
-    book_.record(-promised->exchange(0), Listing::kUnlisted);
+
+  const Shortage earlier = std::exchange(shortage, {this, false, size, counted_});
+  const Room::Taking taking = room_.take();
+  const Bytes taken = request();
+  charge_.adjust(taken - size);
+  if (taken > 0) {
+    charge_.note_peak();
+    shortage = earlier;
   }
-  measured.fits = (excess <= 0 && growth.value_or(0) <= 0) || is_within_quota();
-  return measured;
+  return true;
 }
 
-CUresult Gpu::measure_release(CUcontext context, Bytes size, Call call) {
-  Book::Change change = book_.begin_release(size);
-  const Bytes free_before = driver::card_free(context).value_or(0);
-  const CUresult result = call();
-  if (result != CUDA_SUCCESS) return result;
-  change.commit();
-  if (driver::card_free(context) != free_before + size) reconcile();
-  return result;
+bool Gpu::take_counted(Bytes size, FunctionRef<Bytes()> request) {
+  std::unique_lock lock(mutex_);
+  const bool is_frozen = frozen_at_.has_value();
+  lock.unlock();
+  if (is_frozen) {
+    count(request());
+    return true;
+  }
+  return take(size, [&] {
+    counted_ += size;
+    const Bytes taken = request();
+    counted_ += taken - size;
+    return taken;
+  });
 }
 
-std::optional<Bytes> Gpu::reconcile() {
+void Gpu::release_counted(Bytes size) { count(-size); }
+
+void Gpu::count(Bytes change) {
+  const std::scoped_lock lock(mutex_);
+  counted_ += change;
+  if (!frozen_at_) charge_.adjust(change);
+}
+
+void Gpu::freeze() {
+  const std::scoped_lock lock(mutex_);
+  if (!frozen_at_) frozen_at_ = counted_;
+}
+
+void Gpu::thaw() {
+  const std::scoped_lock lock(mutex_);
+  if (frozen_at_) charge_.adjust(counted_ - *std::exchange(frozen_at_, std::nullopt));
+}
+
+// Such a process is never parked, so nothing thaws it.
+void Gpu::stop_charging_count() {
+  const std::scoped_lock lock(mutex_);
+  if (!frozen_at_) charge_.adjust(-*(frozen_at_ = counted_));
+  charge_.show(&layout::Usage::is_estimated, true);
+}
+
+// NVML is slow on a card with many processes, so reading it takes at most a two-hundredth of the time.
+void Gpu::charge_inherited(bool is_urgent) {
   const Time start = Clock::now();
-  const std::optional<Bytes> growth = book_.reconcile([&] { return figure_.read(); });
+  if (start < next_reading_.load() && !(is_urgent && reading_took_.load() < 2ms)) return;
+  const Bytes before = counted_;
+  const std::optional<Bytes> listed = nvml_.read();
   const Time end = Clock::now();
-  // The lesser of two, so that being descheduled once does not pass for a slow NVML.
-  const Duration cost = std::min(end - start, last_reading_cost_.exchange(end - start));
-  nvml_is_slow_ = cost > 2ms;
-  reconcile_due_ = end + std::max<Duration>(20ms, 200 * cost);
-  return growth;
+  reading_took_ = end - start;
+  next_reading_ = end + std::max<Duration>(20ms, 200 * (end - start));
+  if (!listed) return;
+  const Bytes inherited = std::max<Bytes>(*listed - std::max(before, counted()), 0);
+  charge_.adjust(inherited - inherited_.exchange(inherited));
 }
 
-void Gpu::reconcile_if_quick() {
-  if (nvml_is_slow_) {
-    reconcile_if_due();
-  } else {
-    reconcile();
+void Gpu::set_has_context(bool has_context) {
+  has_context_ = has_context;
+  charge_.show(&layout::Usage::has_context, has_context);
+}
+
+Gpu& Gpus::find(const std::string& uuid, Bytes allocatable) {
+  for (Lazy<Gpu>& place : all_) {
+    Gpu& gpu = place.get([&] { return std::make_unique<Gpu>(shares_, uuid, allocatable); });
+    if (gpu.uuid() == uuid) return gpu;
   }
-}
-
-void Gpu::reconcile_if_due() {
-  const Time now = Clock::now();
-  Time due = reconcile_due_;
-  if (now >= due && reconcile_due_.compare_exchange_strong(due, now + 1s)) reconcile();
-}
-
-// A burst of allocations can fill the quota between two readings, and what the driver took just before would
-// then lie above it. Only a new low is checked, so a job that stays near its quota is not slowed.
-void Gpu::reconcile_if_near_quota(Bytes size) {
-  constexpr Bytes kNear = 256 * kMiB;
-  const Bytes left = book_.charge().left() - size;
-  if (left >= kNear) {
-    least_left_checked_ = kMostBytes;
-  } else if (left >= 0 && left < least_left_checked_) {
-    // NVML is slow on a card with many processes. It is then read each time the room left has halved.
-    if (nvml_is_slow_ && left > least_left_checked_ / 2) return;
-    least_left_checked_ = left;
-    reconcile();
-  }
+  refuse_more_gpus();
 }
 
 Gpu* Gpus::find(CUdevice device) {
   if (device < 0) return nullptr;
-  if (Gpu* gpu = device < driver::kMostDevices ? gpus_[device].peek() : nullptr) return gpu;
+  if (Gpu* gpu = device < driver::kMostDevices ? by_device_[device].load() : nullptr) return gpu;
   if (CUdevice valid = 0; real::cuDeviceGet(&valid, device) != CUDA_SUCCESS) return nullptr;
-  if (device >= driver::kMostDevices) {
-    throw std::runtime_error("a process can use only the first " + std::to_string(driver::kMostDevices) +
-                             " GPUs that it sees; choose among them with CUDA_VISIBLE_DEVICES");
-  }
-  const std::string uuid = driver::known_uuid_of(device);
-  return &gpus_[device].get([&] { return std::make_unique<Gpu>(device, uuid, shares_, reclaim_); });
+  if (device >= driver::kMostDevices) refuse_more_gpus();
+  return by_device_[device] = &find(driver::known_uuid_of(device), driver::card_size(device));
 }
 
-Gpu* Gpus::find(const CUmemLocation& location) {
-  const std::optional<CUdevice> device = driver::device_at(location);
-  return device ? find(*device) : nullptr;
+Gpu* Gpus::find(const CUmemLocation& location) { return find(driver::device_at(location).value_or(-1)); }
+
+Gpu* Gpus::current() {
+  CUdevice device = 0;
+  return real::cuCtxGetDevice(&device) == CUDA_SUCCESS ? find(device) : nullptr;
+}
+
+void Gpus::for_each(FunctionRef<void(Gpu&)> visit) const {
+  for (const Lazy<Gpu>& place : all_) {
+    if (Gpu* gpu = place.peek()) visit(*gpu);
+  }
+}
+
+void Gpus::for_each_device(FunctionRef<void(CUdevice, Gpu&)> visit) const {
+  for (CUdevice device = 0; device < driver::kMostDevices; ++device) {
+    if (Gpu* gpu = by_device_[device]) visit(device, *gpu);
+  }
 }
 
 }  // namespace aliquot::memory

@@ -1,103 +1,102 @@
 #pragma once
 
 #include <array>
-#include <functional>
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <vector>
 
 #include "base/lazy.h"
 #include "driver/cuda_queries.h"
-#include "memory/book.h"
-#include "memory/driver_figure.h"
+#include "memory/charge.h"
+#include "memory/nvml_usage.h"
+#include "share/room.h"
 
 namespace aliquot::memory {
 
-// The driver hands out memory in pages, and grows pools and graph memory in steps.
-constexpr Bytes kPage = 2 * kMiB;
-constexpr Bytes kPoolStep = 32 * kMiB;
+class Gpu;
 
-// This process's memory on one GPU: its book, kept true to the driver's figure.
+// Why an allocation failed. The driver turns that into an error code, and the CUDA hook finds the cause here.
+struct Shortage {
+  Gpu* gpu = nullptr;
+  bool is_of_quota = false;  // otherwise the card was full
+  Bytes size = 0;            // of the request; zero if that is unknown
+  Bytes counted = 0;         // at that moment
+
+  static Shortage& of_this_thread();
+};
+
+// This process's memory on one GPU. No lock is held across a call to the driver.
 class Gpu {
  public:
-  // Gives back memory that is held only as a cache.
-  using Reclaim = std::function<void(Gpu&)>;
+  // `allocatable` is the card's size as CUDA gives it, or zero if the process does not use CUDA there.
+  Gpu(const Memberships& shares, const std::string& uuid, Bytes allocatable);
 
-  // What came of a call whose use of memory only the driver knows.
-  struct Measured {
-    CUresult result;
-    Bytes size = 0;    // now in the book, for the caller to release
-    bool fits = true;  // false if the call took the share past its quota
-  };
-
-  Gpu(CUdevice device, const std::string& uuid, const Memberships& shares, Reclaim reclaim);
-
-  CUdevice device() const { return device_; }
   const std::string& uuid() const { return uuid_; }
-  Bytes resident_threads() const { return resident_threads_; }
+  Bytes allocatable() const { return allocatable_ > 0 ? allocatable_ : kMostBytes; }
+  Charge& charge() { return charge_; }
   Room& room() { return room_; }
-  Book& book() { return book_; }
-  DriverFigure& figure() { return figure_; }
+  NvmlUsage& nvml() { return nvml_; }
 
-  // These two make room before they say no.
-  std::optional<Book::Change> reserve(Bytes size, Listing listing = Listing::kListed);
-  bool is_within_quota();
-  void make_room();
+  // Calls `request` with the size reserved, and charges what it returns. False if the quota refuses.
+  bool take(Bytes size, FunctionRef<Bytes()> request);
 
-  // Counts a call that the quota makes fail, and returns its result.
-  CUresult refuse() {
-    book_.charge().note_refusal();
-    return CUDA_ERROR_OUT_OF_MEMORY;
-  }
+  // The same for a request to the kernel module. counted() is the sum of those, reservations included.
+  bool take_counted(Bytes size, FunctionRef<Bytes()> request);
+  void release_counted(Bytes size);
+  Bytes counted() const { return counted_; }
 
-  // Reserves the prediction, calls, and charges what more was taken. Without a figure from NVML, that is
-  // the fall in the card's free memory, which errs on the high side when a neighbour allocates meanwhile.
-  // `promised` is an unlisted charge for memory that this call may take. It ends if that much was taken.
-  Measured measure(CUcontext context, Bytes predicted, Call call, std::atomic<Bytes>* promised = nullptr);
-  // The reverse, for a call that gives back `size` and perhaps more.
-  CUresult measure_release(CUcontext context, Bytes size, Call call);
+  // While the count is frozen, it changes neither the charge nor meets the quota. So a parked process keeps
+  // its place in the quota, and its checkpoint and restore are never refused.
+  void freeze();
+  void thaw();
+  // For good, when the count has turned out to be wrong.
+  void stop_charging_count();
 
-  // Returns the growth, or nothing if there is no figure.
-  std::optional<Bytes> reconcile();
-  // For calls that must stay quick however slow NVML is.
-  void reconcile_if_quick();
-  void reconcile_if_due();
+  // Charges what NVML lists beyond the count: imported memory whose owner has released it.
+  void charge_inherited(bool is_urgent);
 
-  // For a figure that did not show a context just made. It is then not trusted to show what a call took.
-  void note_late_figure() { figure_is_late_ = true; }
-  bool is_figure_late() const { return figure_is_late_; }
-
-  // Held while a context of this GPU begins or ends, which the driver does one at a time too.
-  std::recursive_mutex& context_mutex() { return context_mutex_; }
+  bool has_context() const { return has_context_; }
+  void set_has_context(bool has_context);
 
  private:
-  void reconcile_if_near_quota(Bytes size);
+  void count(Bytes change);
 
-  CUdevice device_;
   std::string uuid_;
-  Bytes resident_threads_;
+  Bytes allocatable_;
+  Charge charge_;
   Room room_;
-  Book book_;
-  DriverFigure figure_;
-  Reclaim reclaim_;
-  std::atomic<Time> reconcile_due_{};
-  std::atomic<Duration> last_reading_cost_{};
-  std::atomic<Bytes> least_left_checked_{kMostBytes};
-  std::atomic<bool> nvml_is_slow_{};
-  std::atomic<bool> figure_is_late_{};
-  std::recursive_mutex context_mutex_;
+  NvmlUsage nvml_;
+  std::atomic<bool> has_context_{};
+
+  std::mutex mutex_;
+  std::atomic<Bytes> counted_{};
+  std::optional<Bytes> frozen_at_;
+
+  std::atomic<Bytes> inherited_{};
+  std::atomic<Time> next_reading_{};
+  std::atomic<Duration> reading_took_{};
 };
 
 class Gpus {
  public:
-  Gpus(const Memberships& shares, Gpu::Reclaim reclaim) : shares_(shares), reclaim_(std::move(reclaim)) {}
+  explicit Gpus(const Memberships& shares) : shares_(shares) {}
+
+  // This one does not call CUDA.
+  Gpu& find(const std::string& uuid, Bytes allocatable = 0);
 
   // Null for a device that the driver does not know, so that the program gets the driver's own error.
   Gpu* find(CUdevice device);
   Gpu* find(const CUmemLocation& location);
-  Gpu* find_if_used(CUdevice device) const { return gpus_[device].peek(); }
+  Gpu* current();
+
+  void for_each(FunctionRef<void(Gpu&)> visit) const;
+  void for_each_device(FunctionRef<void(CUdevice, Gpu&)> visit) const;
 
  private:
   const Memberships& shares_;
-  Gpu::Reclaim reclaim_;
-  std::array<Lazy<Gpu>, driver::kMostDevices> gpus_;
+  std::array<Lazy<Gpu>, driver::kMostDevices> all_;  // filled from the front
+  std::array<std::atomic<Gpu*>, driver::kMostDevices> by_device_{};
 };
 
 }  // namespace aliquot::memory

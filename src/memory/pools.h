@@ -1,60 +1,70 @@
 #pragma once
 
-#include "memory/allocations.h"
+#include <atomic>
+#include <mutex>
+#include <optional>
+#include <unordered_map>
+
+#include "driver/cuda_queries.h"
 
 namespace aliquot::memory {
 
-// Charges stream-ordered allocations, by what their pools have reserved: a pool keeps freed memory.
+// The memory pools that the program has made or asked for, so that they can be trimmed.
 class Pools {
  public:
-  Pools(Gpus& gpus, Contexts& contexts, Allocations& allocations)
-      : gpus_(gpus), contexts_(contexts), allocations_(allocations) {}
+  struct Pool {
+    std::optional<CUdevice> device;  // nothing for host memory, and for managed memory with no home
+    bool is_managed;
+  };
 
-  // For every call that gives the program a pool.
-  CUresult note_pool(const CUmemoryPool* pool, const CUmemLocation* location, CUmemAllocationType type,
-                     Call call);
-  CUresult note_pool(const CUmemoryPool* pool, const CUmemPoolProps* properties, Call call);
-  CUresult note_pool(const CUmemoryPool* pool, CUdevice device, Call call);
-  CUresult destroy(CUmemoryPool handle, Call call);
-  CUresult trim(Call call);
+  CUresult add(const CUmemoryPool* handle, const CUmemLocation* location, CUmemAllocationType type,
+               Call call) {
+    const CUresult result = call();
+    if (result != CUDA_SUCCESS) return result;
+    const std::scoped_lock lock(mutex_);
+    pools_[*handle] = {driver::device_at(*location), type != CU_MEM_ALLOCATION_TYPE_PINNED};
+    if (type != CU_MEM_ALLOCATION_TYPE_PINNED) has_managed_ = true;
+    return result;
+  }
 
-  // A null pool is the current one of the stream's device.
-  CUresult allocate(CUdeviceptr* pointer, size_t size, CUmemoryPool handle, CUstream stream, Call call);
-  // Nothing, and no call, if the pointer is not from a pool.
-  std::optional<CUresult> free(CUdeviceptr pointer, Call call);
+  CUresult add(const CUmemoryPool* handle, const CUmemPoolProps* properties, Call call) {
+    return properties != nullptr ? add(handle, &properties->location, properties->allocType, call) : call();
+  }
 
-  // Pools shrink when the program synchronises.
-  void refresh();
-  void trim_all(const Gpu& gpu);
+  CUresult destroy(CUmemoryPool handle, Call call) {
+    std::unique_lock lock(mutex_);
+    auto entry = pools_.extract(handle);
+    lock.unlock();
+    const CUresult result = call();
+    lock.lock();
+    if (result != CUDA_SUCCESS) pools_.insert(std::move(entry));
+    return result;
+  }
+
+  std::optional<Pool> find(CUmemoryPool handle) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = pools_.find(handle);
+    return found != pools_.end() ? std::optional(found->second) : std::nullopt;
+  }
+
+  bool has_managed() const { return has_managed_; }
+
+  // Gives back what the device's pools and graphs keep for reuse.
+  void trim(CUdevice device) {
+    const driver::RelaxedCapture relaxed;
+    real::cuDeviceGraphMemTrim(device);
+    if (CUmemoryPool pool = nullptr; real::cuDeviceGetDefaultMemPool(&pool, device) == CUDA_SUCCESS)
+      real::cuMemPoolTrimTo(pool, 0);
+    const std::scoped_lock lock(mutex_);  // so that none is destroyed meanwhile
+    for (const auto& [handle, pool] : pools_) {
+      if (pool.device == device) real::cuMemPoolTrimTo(handle, 0);
+    }
+  }
 
  private:
-  struct Pool {
-    Gpu* gpu;  // null for host memory, and for managed memory with no home
-    bool is_managed = false;
-    CUmemoryPool handle = nullptr;  // null once destroyed; its memory stays until all of it is freed
-    Bytes reserved = 0;
-    Bytes in_use = 0;  // counted here, because the driver's own count misses cuMemFree
-  };
-
-  struct Block {
-    std::shared_ptr<Pool> pool;
-    Bytes size;
-  };
-
-  std::shared_ptr<Pool> find_or_add(CUmemoryPool handle, Gpu* gpu, bool is_managed);
-  std::shared_ptr<Pool> find(CUmemoryPool handle, Gpu& stream_gpu);
-  std::optional<Book::Change> reserve_growth(Pool& pool, Bytes size);
-  void take_back(CUdeviceptr pointer, CUstream stream, const Gpu& gpu);
-  static Bytes read_growth(Pool& pool);
-
-  Gpus& gpus_;
-  Contexts& contexts_;
-  Allocations& allocations_;
-  // Held while a pool's size is read, so that readings are applied in order and never meet a dead pool.
   std::mutex mutex_;
-  std::unordered_map<CUmemoryPool, std::shared_ptr<Pool>> pools_;
-  std::unordered_map<CUdeviceptr, Block> blocks_;
-  std::atomic<bool> ever_allocated_{};
+  std::unordered_map<CUmemoryPool, Pool> pools_;
+  std::atomic<bool> has_managed_{};
 };
 
 }  // namespace aliquot::memory

@@ -42,13 +42,6 @@ void check_host_memory(Bytes needed) {
                            memory.limit + " has " + format_bytes(memory.left) + " left");
 }
 
-template <class Visit>
-void for_each_gpu(const memory::Quota& quota, const Visit& visit) {
-  for (CUdevice device = 0; device < driver::kMostDevices; ++device) {
-    if (memory::Gpu* gpu = quota.gpus.find_if_used(device)) visit(*gpu);
-  }
-}
-
 }  // namespace
 
 void Parker::note_obstacle(const char* cause) {
@@ -58,20 +51,18 @@ void Parker::note_obstacle(const char* cause) {
 
 bool Parker::has_work() const {
   const driver::OwnPass pass;
-  bool found = false;
-  if (pass) for_each_gpu(quota_, [&](memory::Gpu& gpu) { found = found || !ceiling_.is_idle(gpu.device()); });
-  return found;
+  return pass && !ceiling_.is_idle();
 }
 
 void Parker::leave_to_parent() {
   keeper_.dismiss();
-  for_each_gpu(quota_, [](memory::Gpu& gpu) { gpu.room().leave_to_parent(); });
+  quota_.gpus.for_each([](memory::Gpu& gpu) { gpu.room().leave_to_parent(); });
 }
 
 std::vector<std::string> Parker::gpus() const {
   std::vector<std::string> uuids;
-  for_each_gpu(quota_, [&](memory::Gpu& gpu) {
-    if (gpu.book().held() > 0) uuids.push_back(gpu.uuid());
+  quota_.gpus.for_each([&](memory::Gpu& gpu) {
+    if (gpu.charge().own() > 0 || gpu.has_context()) uuids.push_back(gpu.uuid());
   });
   return uuids;
 }
@@ -84,20 +75,21 @@ void Parker::find_obstacles() {
   if (const char* cause = obstacle_) throw std::runtime_error(cause);
   if (quota_.allocations.has_managed())
     throw std::runtime_error("it holds managed memory, which the driver cannot checkpoint");
+  if (quota_.is_estimated())
+    throw std::runtime_error("its memory is only estimated, so it could not be sure of room to wake");
   if (gate.has_way_around())
     throw std::runtime_error("cuGetProcAddress gave it a function whose calls Aliquot cannot see");
   keeper_.find_program();
 
   holdings_.clear();
-  for_each_gpu(quota_, [&](memory::Gpu& gpu) {
-    gpu.reconcile();
-    const Holding holding{gpu.uuid(), gpu.book().held()};
+  quota_.gpus.for_each([&](memory::Gpu& gpu) {
+    const Holding holding{gpu.uuid(), gpu.charge().own()};
     if (holding.size == 0) return;
     nvmlDevice_t card = driver::open_card(gpu.uuid());
     if (is_mps_client(card))
       throw std::runtime_error("it is a client of MPS, which the driver cannot checkpoint");
     free_on(card);  // Waking needs this answer, so it throws now if there is none.
-    if (needed_to_restore(holding.size) > driver::card_size(gpu.device()))
+    if (needed_to_restore(holding.size) > gpu.allocatable())
       throw std::runtime_error("it holds so nearly all of the GPU that it could not be sure of room to wake");
     holdings_.push_back(holding);
   });
@@ -153,6 +145,7 @@ bool Parker::empty_the_gate(FunctionRef<bool()> is_still_wanted) {
 }
 
 void Parker::checkpoint() {
+  quota_.gpus.for_each([](memory::Gpu& gpu) { gpu.freeze(); });
   try {
     keeper_.take_to(Stage::kCheckpointed);
   } catch (const std::exception&) {
@@ -234,6 +227,7 @@ bool Parker::try_to_wake() {
 
 void Parker::let_calls_in() {
   is_parked_ = false;
+  quota_.gpus.for_each([](memory::Gpu& gpu) { gpu.thaw(); });
   signs_.show(Sign::kParked, false);
   stop_waiting();
   gate.open();
@@ -246,22 +240,18 @@ void Parker::stop_waiting() {
   signs_.show(Sign::kWaking, false);
 }
 
-bool make_room(const Memberships& shares, memory::Quota& quota) try {
+bool make_room(const Memberships& shares, const std::string& uuid, Bytes size) try {
   // With more free than this, the call failed for another reason.
   constexpr Bytes kSlack = 128 * kMiB, kSlackForUnknownSize = 1024 * kMiB;
   constexpr Duration kLongestWait = 2min;
-  const Room::Wish wish = Room::wish_of_this_thread();
-  const memory::Context* context = wish.room == nullptr ? quota.contexts.current() : nullptr;
-  if (wish.room == nullptr && context == nullptr) return false;
-  const std::string& uuid = wish.room != nullptr ? wish.room->uuid() : context->gpu.uuid();
 
   // NVML is left alone unless some share could help.
   Eviction eviction(shares, uuid);
   if (!eviction.has_candidates()) return false;
   nvmlDevice_t card = driver::open_card(uuid);
   const Bytes free = free_on(card);
-  if (free >= (wish.size > 0 ? wish.size + kSlack : kSlackForUnknownSize)) return false;
-  const auto lacking = [&] { return std::max(wish.size, free + memory::kPage) - free_on(card); };
+  if (free >= (size > 0 ? size + kSlack : kSlackForUnknownSize)) return false;
+  const auto lacking = [&] { return std::max(size, free + 2 * kMiB) - free_on(card); };
   for (const Time end = Clock::now() + kLongestWait; lacking() > 0; sleep_for(10ms)) {
     if (Clock::now() > end || !eviction.ask(lacking)) return false;
   }

@@ -61,7 +61,8 @@ class Parker {
   bool is_parked_ = false;
 };
 
-// For a call of the program's that found the card full. True if there is more room now.
-bool make_room(const Memberships& shares, memory::Quota& quota);
+// For a call of the program's that found the card full. True if there is more room now. A size of zero is
+// unknown.
+bool make_room(const Memberships& shares, const std::string& uuid, Bytes size);
 
 }  // namespace aliquot::park

@@ -26,9 +26,11 @@ struct alignas(64) Usage {
   std::atomic<Time> load_at;
   std::atomic<float> load;   // its recent fraction of the GPU's time, as of load_at
   std::atomic<float> claim;  // how much of a time slice its queue would fill, from 0 to 1
-  std::atomic<std::uint32_t> has_context;
-  std::atomic<std::uint32_t> has_gaps;  // it launches too slowly to keep the GPU busy
-  std::atomic<Time> wants_until;        // it has work, running or held, unless this time has passed
+  std::atomic<std::uint8_t> has_context;
+  std::atomic<std::uint8_t> is_unhooked;   // it runs work that does not pass Aliquot's libcuda
+  std::atomic<std::uint8_t> is_estimated;  // it is charged the sizes that it asks CUDA for
+  std::atomic<std::uint32_t> has_gaps;     // it launches too slowly to keep the GPU busy
+  std::atomic<Time> wants_until;           // it has work, running or held, unless this time has passed
 };
 
 // The share's standing among those that contend for a GPU; see compute::Standing.

@@ -14,8 +14,6 @@ enum RoomByte { kTaking, kClaimed, kYield, kRoomBytes };
 constexpr Duration kLongestClaim = 2min;
 constexpr Duration kLongestTaking = 200ms;
 
-constinit thread_local Room::Wish wish{};
-
 off_t first_byte_for(std::uint64_t key) { return static_cast<off_t>(key >> 8) * kRoomBytes; }
 
 off_t yield_byte(const std::string& share_folder, const std::string& uuid) {
@@ -28,12 +26,8 @@ bool is_held_by_another(const File& folder, off_t byte) {
 
 }  // namespace
 
-Room::Room(const std::string& share_folder, std::string uuid)
-    : path_(state_folder_of(share_folder)),
-      uuid_(std::move(uuid)),
-      first_byte_(first_byte_for(layout::key_of(uuid_))) {}
-
-Room::Wish Room::wish_of_this_thread() { return wish; }
+Room::Room(const std::string& share_folder, const std::string& uuid)
+    : path_(state_folder_of(share_folder)), first_byte_(first_byte_for(layout::key_of(uuid))) {}
 
 bool Room::try_enter() try {
   const File* folder = folder_.get();
@@ -56,7 +50,7 @@ bool Room::try_enter() try {
   return true;  // Where the folder cannot be locked, nobody can claim.
 }
 
-Room::Taking Room::take(Bytes size) {
+Room::Taking Room::take() {
   std::unique_lock lock(mutex_);
   // While another thread is taking, no claim succeeds.
   while (takers_ == 0 && !try_enter()) {
@@ -65,12 +59,10 @@ Room::Taking Room::take(Bytes size) {
     lock.lock();
   }
   ++takers_;
-  wish = {this, size};
   return Taking(this);
 }
 
 void Room::leave() {
-  wish = {};
   const std::scoped_lock lock(mutex_);
   if (--takers_ > 0) return;
   if (const File* folder = folder_.get()) folder->unlock_byte(first_byte_ + kTaking);

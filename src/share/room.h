@@ -9,7 +9,6 @@
 #include <memory>
 #include <mutex>
 
-#include "base/bytes.h"
 #include "base/clock.h"
 #include "base/own_file.h"
 
@@ -23,18 +22,10 @@ class Room {
   };
   using Taking = std::unique_ptr<Room, Leave>;
 
-  struct Wish {
-    const Room* room = nullptr;
-    Bytes size = 0;  // zero if only the driver knows
-  };
-
-  Room(const std::string& share_folder, std::string uuid);
-
-  const std::string& uuid() const { return uuid_; }
+  Room(const std::string& share_folder, const std::string& uuid);
 
   // Waits for a process that is waking. The result must last until the driver has given the memory.
-  Taking take(Bytes size);
-  static Wish wish_of_this_thread();
+  Taking take();
 
   void leave_to_parent() { folder_.reset(); }
 
@@ -43,7 +34,6 @@ class Room {
   void leave();
 
   std::string path_;
-  std::string uuid_;
   off_t first_byte_;
   std::mutex mutex_;
   OwnFile folder_;

@@ -174,7 +174,7 @@ void SharedState::clear(size_t slot) const {
     usage.load_at = Time{};
     usage.has_gaps = 0;
     usage.load = 0;
-    usage.has_context = 0;
+    usage.has_context = usage.is_unhooked = usage.is_estimated = 0;
   }
 }
 

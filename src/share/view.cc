@@ -17,7 +17,7 @@ std::vector<ShareView::Process> living_processes(const std::string& folder, cons
     const layout::Usage& usage = account->usage[slot];
     const ShareView::Process process{static_cast<unsigned>(pid_for_member(folder, slot, state.pid_of(slot))),
                                      std::clamp<Bytes>(usage.held, 0, kMostBytes), load_of(usage, now),
-                                     usage.has_context != 0};
+                                     usage.has_context != 0, usage.is_estimated != 0};
     if ((process.held == 0 && !process.has_context) || !state.is_alive(slot)) continue;
     processes.push_back(process);
     processes.back().is_parked = state.shows(parking::Sign::kParked, slot);

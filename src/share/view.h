@@ -15,6 +15,7 @@ struct ShareView {
     Bytes held;
     double load;  // a fraction of the GPU's time
     bool has_context;
+    bool is_estimated;
     bool is_parked = false;
   };
 

@@ -56,7 +56,7 @@ function(add_shim api file)
   endif()
 endfunction()
 
-add_shim(cuda libcuda SOURCES cuda_hooks.cc cuda_routes.cc tenant.cc USES aliquot_adopt aliquot_park)
+add_shim(cuda libcuda SOURCES cuda_hooks.cc cuda_routes.cc kernel_hook.cc tenant.cc USES aliquot_adopt aliquot_park)
 add_shim(nvml libnvidia-ml SOURCES nvml_hooks.cc nvml_routes.cc USES aliquot_adopt)
 
 add_subdirectory(vcuda)

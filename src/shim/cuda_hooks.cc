@@ -1,57 +1,69 @@
 #include "shim/cuda_hooks.h"
 
+#include "shim/exports.h"
+
 namespace aliquot::shim {
 namespace {
 
+using Context = memory::Contexts::Context;
 using HasEnded = FunctionRef<bool(CUresult)>;
 
 constexpr auto kIfItSucceeds = [](CUresult result) { return result == CUDA_SUCCESS; };
 
+CUresult begin_context(Tenant& tenant, const CUcontext* handle, Context context, Call call) {
+  const CUresult result = tenant.quota.begin_context(context.device, call);
+  if (result == CUDA_SUCCESS) tenant.quota.contexts.add(*handle, context);
+  return result;
+}
+
 // Green contexts end with their device's primary one.
 CUresult end_primary(Tenant& tenant, CUdevice device, Call call, HasEnded has_ended) {
-  memory::Contexts& contexts = tenant.quota.contexts;
-  return contexts.end_primary(device, [&](bool& ended) {
-    return tenant.ceiling.around_teardown([&](CUcontext each) { return !contexts.is_created(each); }, call,
-                                          [&](CUresult result) { return ended = has_ended(result); }, device);
-  });
+  const auto is_affected = [&](CUcontext each) { return !tenant.quota.contexts.is_created(each); };
+  const auto conclude = [&](CUresult result) {
+    if (!has_ended(result)) return false;
+    tenant.quota.end_context({device, nullptr});
+    return true;
+  };
+  return tenant.ceiling.around_teardown(is_affected, call, conclude, device);
 }
 
-CUresult end_context(Tenant& tenant, CUcontext context, Call call, HasEnded has_ended) {
+CUresult end_context(Tenant& tenant, CUcontext handle, Call call, HasEnded has_ended) {
   memory::Contexts& contexts = tenant.quota.contexts;
-  if (!contexts.is_created(context)) {
-    const std::optional<CUdevice> device = contexts.device_of_primary(context);
+  const auto is_affected = [&](CUcontext each) { return each == handle; };
+  const std::optional<Context> context = contexts.find(handle);
+  if (!context || context->is_primary) {
     return tenant.ceiling.around_teardown(
-        [&](CUcontext each) { return each == context; },
-        [&] { return device ? release_primary(tenant, *device, call) : call(); }, has_ended);
+        is_affected, [&] { return context ? release_primary(tenant, context->device, call) : call(); },
+        has_ended);
   }
-  return contexts.end_created(context, [&](bool& ended) {
-    return tenant.ceiling.around_teardown([&](CUcontext each) { return each == context; }, call,
-                                          [&](CUresult result) { return ended = has_ended(result); });
+  contexts.remove(handle);  // first, because another thread may be given the handle before the call returns
+  return tenant.ceiling.around_teardown(is_affected, call, [&](CUresult result) {
+    const bool ended = has_ended(result);
+    ended ? tenant.quota.end_context({context->device, handle}) : contexts.add(handle, *context);
+    return ended;
   });
-}
-
-bool has_quota(const std::unique_ptr<Membership>& share) {
-  const PerGpu<MemorySize>& quota = share->limits().memory;
-  return quota.all || !quota.exceptions.empty();
 }
 
 }  // namespace
 
-CUresult IfAnswered::operator()() const {
-  const auto error = static_cast<CUresult>(driver::take_unanswered_error());
-  return error != CUDA_SUCCESS && std::ranges::any_of(tenant_.shares, has_quota) ? error : call_();
+CUresult initialise(Tenant& tenant, Call call) {
+  driver::cuda.find_in_advance(declared_names());
+  hook_requests_of_driver();
+  return tenant.steward.start_after(call);
 }
 
 CUresult launch_on_devices(Tenant& tenant, const CUDA_LAUNCH_PARAMS* launches, unsigned count, Call call) {
   if (launches == nullptr || count == 0 || count > driver::kMostDevices) return call();
-  return launch_kernel(tenant, launches->function, launches->hStream,
-                       [&] { return launch_on_devices(tenant, launches + 1, count - 1, call); });
+  return tenant.ceiling.submit(compute::Entry::kWork, launches->hStream,
+                               [&] { return launch_on_devices(tenant, launches + 1, count - 1, call); });
 }
 
-CUresult launch_graph(Tenant& tenant, CUgraphExec graph, CUstream handle, Call call) {
-  const std::optional<compute::Target> target = tenant.ceiling.find(handle);
-  if (!target) return call();
-  return tenant.ceiling.run(*target, [&] { return tenant.quota.graphs.launch(graph, handle, call); });
+CUresult create_context(Tenant& tenant, const CUcontext* context, CUdevice device, Call call) {
+  return begin_context(tenant, context, {device, false}, call);
+}
+
+CUresult retain_primary(Tenant& tenant, const CUcontext* context, CUdevice device, Call call) {
+  return begin_context(tenant, context, {device, true}, call);
 }
 
 CUresult destroy_context(Tenant& tenant, CUcontext context, Call call) {
@@ -70,8 +82,6 @@ CUresult destroy_green_context(Tenant& tenant, CUgreenCtx green, Call call) {
   if (green == nullptr || real::cuCtxFromGreenCtx(&context, green) != CUDA_SUCCESS) return call();
   const std::optional<CUdevice> device = driver::device_of(context);
   if (!device) return call();
-  tenant.quota.contexts.forget_green(context);
-  tenant.quota.kernels.forget_all();
   // It holds a reference to the primary context, which may be the last.
   return tenant.ceiling.around_teardown([&](CUcontext each) { return each == context; },
                                         [&] { return release_primary(tenant, *device, call); },

@@ -4,6 +4,7 @@
 
 #include "adopt/shares.h"
 #include "base/lazy.h"
+#include "base/log.h"
 #include "shim/exports.h"
 #include "shim/passage.h"
 #include "shim/tenant.h"
@@ -24,7 +25,7 @@ asm(R"(
 namespace aliquot::shim {
 namespace {
 
-using HookByDriverAddress = std::unordered_map<void*, void*>;
+using HookByDriverAddress = std::unordered_map<void*, Wrapper>;
 
 constinit Lazy<HookByDriverAddress> hook_table;
 constinit thread_local int refusal_at_gate = 0;
@@ -33,14 +34,22 @@ int turned_away() { return refusal_at_gate; }
 
 std::unique_ptr<HookByDriverAddress> make_hook_table() {
   auto table = std::make_unique<HookByDriverAddress>();
-  const auto add = [&](const char* name, void* ours) {
-    if (void* address = driver::cuda.find(name)) table->emplace(address, ours);
+  const auto add = [&](const Wrapper& ours) {
+    if (void* address = driver::cuda.find(ours.name)) table->emplace(address, ours);
   };
   // Where the driver has one address for two names the first wins, and so a hook does.
-  for (const Hook& wrapper : wrappers()) add(wrapper.name, wrapper.address);
+  for (const Wrapper& wrapper : wrappers()) add(wrapper);
   for (unsigned index = 0; address_of_stub(index) != nullptr && *name_of_stub(index) != 0; ++index)
-    add(name_of_stub(index), address_of_stub(index));
+    add({name_of_stub(index), address_of_stub(index), false});
   return table;
+}
+
+// `symbol` is a name without the suffixes of its variants.
+bool needs_hook(std::string_view symbol) {
+  return std::ranges::any_of(wrappers(), [&](const Wrapper& wrapper) {
+    const std::string_view name = wrapper.name;
+    return wrapper.has_hook && name.substr(0, name.find('_')) == symbol;
+  });
 }
 
 // These are in no header that Aliquot is built with, so they can have no hook.
@@ -76,16 +85,22 @@ CUresult explain_error(CUresult error, const char** text, Call call) {
   return CUDA_SUCCESS;
 }
 
-CUresult substitute_hook(void** address, Call call) try {
+CUresult substitute_hook(const char* symbol, void** address, Call call) try {
   const driver::Pass pass;
   if (!pass) return pass.refusal();
   const CUresult result = call();
-  if (result != CUDA_SUCCESS || address == nullptr || !adopt::may_be_limited()) return result;
+  if (result != CUDA_SUCCESS || address == nullptr || *address == nullptr || !adopt::may_be_limited())
+    return result;
   const HookByDriverAddress& table = hook_table.get(make_hook_table);
-  if (const auto hook = table.find(*address); hook != table.end()) {
-    *address = hook->second;
-  } else if (*address != nullptr) {
+  const auto ours = table.find(*address);
+  if (ours != table.end()) {
+    *address = ours->second.address;
+  } else {
     driver::gate.note_way_around();
+  }
+  if ((ours == table.end() || !ours->second.has_hook) && needs_hook(symbol)) {
+    complain(std::string("cuGetProcAddress gave a version of ") + symbol +
+             " that this build of Aliquot does not know, so calls to it are not metered");
   }
   return result;
 } catch (const std::bad_alloc&) {

@@ -8,13 +8,14 @@
 
 namespace aliquot::shim {
 
-struct Hook {
+struct Wrapper {
   const char* name;
   void* address;
+  bool has_hook;
 };
 
 // Generated. The functions that the library defines, those with a hook first.
-std::span<const Hook> wrappers();
+std::span<const Wrapper> wrappers();
 // Null past the last, spare ones included.
 void* address_of_stub(unsigned index);
 std::span<const char* const> declared_names();

@@ -8,17 +8,19 @@
 #include "driver/gate.h"
 #include "memory/quota.h"
 #include "park/steward.h"
+#include "shim/kernel_hook.h"
 
 namespace aliquot::shim {
 
-// This process as a member of its shares. It joins at its first CUDA call, and a forked child joins anew.
+// This process as a member of its shares. It joins at its first CUDA call, or when it first takes GPU memory
+// in another way. A forked child joins anew.
 struct Tenant {
   explicit Tenant(adopt::Shares found) : entered(std::move(found)) {}
 
   adopt::Shares entered;
   Memberships shares = join_shares(entered.folders);
   compute::Ceiling ceiling{shares};
-  memory::Quota quota{shares, [this](CUdevice device) { return ceiling.is_idle(device); }};
+  memory::Quota quota{shares, kernel_objects()};
   park::Steward steward{shares, ceiling, quota};
 };
 
@@ -27,9 +29,17 @@ extern constinit Lazy<Tenant> current_tenant;
 // Null outside any share. Throws if a share cannot be joined.
 Tenant* join();
 
-// For a call that found the card full: makes it again whenever idle shares have made room.
+// Applies the shares' limits to the process's requests to the kernel module.
+class KernelObserver final : public kernel::Observer {
+ public:
+  void allocate(const std::string& uuid, Bytes size, FunctionRef<Bytes()> request) override;
+  void release(const std::string& uuid, Bytes size) override;
+  bool is_hooked_call() override;
+  void note_unhooked_work(const std::string& uuid) override;
+};
+
+// For a call that has run out of memory: makes it again while the process's caches or idle shares give room.
 CUresult retry_with_room(Tenant& tenant, Call call);
-void count_driver_refusal(const Tenant& tenant);
 
 // Tells the user of a failure of Aliquot's own, and returns the program's error code for it.
 CUresult report(const std::exception& error);
@@ -45,14 +55,11 @@ CUresult intercept(const Driver& driver, const Hook& hook) {
   try {
     Tenant* tenant = current_tenant.peek();
     if (tenant == nullptr && (tenant = join()) == nullptr) return driver();
-    const CUresult result = hook(*tenant, [&] {
+    return hook(*tenant, [&] {
       if (answer.emplace(driver()) == CUDA_ERROR_OUT_OF_MEMORY) [[unlikely]]
         answer = retry_with_room(*tenant, driver);
       return *answer;
     });
-    if (answer == CUDA_ERROR_OUT_OF_MEMORY) [[unlikely]]
-      count_driver_refusal(*tenant);
-    return result;
   } catch (const std::exception& error) {
     const CUresult failure = report(error);
     return answer.value_or(failure);

@@ -55,7 +55,9 @@ def test_a_quota_that_nvml_does_not_show_fails(doctor, copy):
 @pytest.mark.parametrize(
     ("knob", "verdict", "subject", "finding"),
     [
-        ({"private_allocator": 1}, "failed", "quota", "by cuGetProcAddress, an allocation past a quota"),
+        ({"private_allocator": 1}, "ok", "quota", "by dlsym and by cuGetProcAddress"),
+        ({"private_allocator": 1, "requests": "none"}, "failed", "quota", "an allocation past a quota"),
+        ({"requests": "none"}, "warning", "quota", "memory is estimated"),
         ({"fail": "cuMemAlloc_v2:2"}, "failed", "quota", "an allocation within the quota is refused"),
         ({"fail": "cuMemAlloc_v2:999"}, "failed", "quota", "CUDA_ERROR_UNKNOWN"),
         ({"kill": "cuMemFree_v2"}, "failed", "quota", "died"),

@@ -5,35 +5,33 @@ import os
 import pytest
 from support import GIB, code_of
 from support import cuda_types as cu
-from support.routes import fill, take
+from support.routes import PIECE, fill, take
 from support.simulator import knobs
 from support.worker import Worker
 
 QUOTA = 2 * GIB
-NOT_PERMITTED = 800
 
 
 def fail(_, rules):
     os.environ["ALIQUOT_SIM_FAIL"] = rules
 
 
-@pytest.mark.parametrize(
-    ("question", "route", "code"),
-    [
-        ("cuCtxGetCurrent", "plain", cu.UNKNOWN),
-        ("cuDeviceGet", "virtual-handle", cu.OUT_OF_MEMORY),
-        ("cuStreamGetCtx", "ordered-cuMemAllocAsync", cu.UNKNOWN),
-        ("cuCtxGetCurrent", "array-2d", cu.OUT_OF_MEMORY),
-    ],
-)
-def test_an_allocation_fails_as_the_question_about_it_did(jobs, share, sim, question, route, code):
-    worker = Worker(jobs, share("--memory", QUOTA), knobs(fail=""), device=int(question == "cuDeviceGet"))
-    worker.run(fail, f"{question}:{code}")
-    before = sim.held()
-    assert worker.run(fill, route) == [0, code]
-    assert sim.held() == before
+@pytest.mark.parametrize("question", ["cuCtxGetCurrent", "cuCtxGetDevice", "cuDeviceGet", "cuStreamGetCtx"])
+@pytest.mark.parametrize("route", ["plain", "virtual-handle", "ordered-cuMemAllocAsync", "array-2d"])
+def test_the_count_needs_no_answer_from_the_driver(jobs, share, sim, question, route):
+    worker = Worker(jobs, share("--memory", QUOTA), knobs(fail=""))
+    worker.run(fail, f"{question}:{cu.UNKNOWN}")
+    assert worker.run(fill, route)[1] == cu.OUT_OF_MEMORY
+    assert QUOTA - PIECE < sim.held() <= QUOTA
+
+
+@pytest.mark.parametrize("code", [cu.UNKNOWN, cu.OUT_OF_MEMORY])
+def test_managed_memory_fails_as_the_question_about_its_gpu_did(jobs, share, code):
+    worker = Worker(jobs, share("--memory", QUOTA), knobs(fail=""))
+    worker.run(fail, f"cuCtxGetDevice:{code}")
+    assert code_of(worker.get, "cuMemAllocManaged", GIB, 1) == code
     worker.run(fail, "")
-    worker.alloc(GIB)
+    worker.get("cuMemAllocManaged", GIB, 1)
 
 
 def use_and_give_back(cuda, rules):
@@ -72,12 +70,6 @@ def test_without_a_quota_an_allocation_needs_no_answer(jobs, share):
     worker = Worker(jobs, share("--compute", 50), knobs(fail=""))
     worker.run(fail, f"cuCtxGetCurrent:{cu.UNKNOWN}")
     assert worker.run(take, "plain") == [1, 0]
-
-
-def test_no_context_is_made_while_the_size_of_the_device_is_unknown(jobs, share):
-    worker = Worker(jobs, share("--memory", QUOTA), knobs(fail="cuDeviceGetAttribute:999@1"), device=None)
-    assert [code_of(worker.use, 0) for _ in range(2)] == [NOT_PERMITTED, 0]
-    assert "does not tell the size of device 0" in worker.job.stderr
 
 
 def test_the_failure_of_a_question_of_the_programs_own_does_not_reach_its_next_call(jobs, share):

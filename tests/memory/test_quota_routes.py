@@ -143,37 +143,19 @@ def test_an_enormous_request_is_refused_and_does_not_wrap_the_ledger(worker, siz
     assert code_of(worker.create, size) != 0
     assert code_of(worker.get, "cuMemAllocManaged", size, 1) != 0
     assert code_of(worker.cuCtxSetLimit, cu.LIMIT_STACK, size) != 0
-    assert code_of(worker.cuCtxSetLimit, cu.LIMIT_HEAP, size) != 0
     assert worker.room() == ROOM
 
 
-def test_a_heap_is_charged_when_its_limit_is_set_and_not_again_when_it_is_taken(worker, sim):
-    assert code_of(worker.cuCtxSetLimit, cu.LIMIT_HEAP, QUOTA) == cu.OUT_OF_MEMORY
+def test_a_heap_is_charged_and_refused_at_the_launch_that_takes_it(worker, sim):
+    allocating = worker.function("allocating", ptx.WITH_MALLOC)
     worker.cuCtxSetLimit(cu.LIMIT_HEAP, GIB)
-    assert code_of(worker.alloc, GIB) == cu.OUT_OF_MEMORY
-    worker.launch(worker.function("allocating", ptx.WITH_MALLOC))
+    ballast = worker.alloc(GIB)
+    assert code_of(worker.launch, allocating) == cu.OUT_OF_MEMORY
+    assert sim.held() == CONTEXT_BYTES + GIB
+    worker.free(ballast)
+    worker.launch(allocating)
     assert sim.held() > CONTEXT_BYTES + GIB
     assert worker.room() == QUOTA - sim.held()
-
-
-def test_lowering_an_unused_heap_returns_its_charge(worker):
-    usual = worker.run(heap_limit)
-    worker.cuCtxSetLimit(cu.LIMIT_HEAP, GIB)
-    worker.cuCtxSetLimit(cu.LIMIT_HEAP, usual)
-    assert worker.room() == ROOM
-
-
-def heap_limit(cuda):
-    return cuda.get("cuCtxGetLimit", cu.LIMIT_HEAP)
-
-
-def test_a_promised_heap_is_not_mistaken_for_a_module_of_its_size(worker, sim):
-    worker.cuCtxSetLimit(cu.LIMIT_HEAP, 512 * MIB)
-    allocating = worker.function("allocating", ptx.WITH_MALLOC)
-    worker.module(ptx.with_global(512 * MIB))
-    worker.alloc(worker.room())
-    code_of(worker.launch, allocating)
-    assert sim.held() <= QUOTA + 16 * MIB  # The heap that a context has anyway is not promised.
 
 
 def first_use(cuda, library, way):
@@ -187,19 +169,17 @@ def first_use(cuda, library, way):
 
 
 @pytest.mark.parametrize("way", ["launch", "cuKernelGetFunction", "cuLibraryGetGlobal", "cuLibraryGetModule"])
-def test_a_library_that_does_not_fit_stays_charged_and_stops_further_first_uses(worker, sim, way):
-    libraries = [worker.library(ptx.with_global(400 * MIB)) for _ in range(4)]
+def test_a_library_that_does_not_fit_is_refused_at_its_first_use(worker, sim, way):
+    libraries = [worker.library(ptx.with_global(400 * MIB)) for _ in range(2)]
     ballast = worker.alloc(GIB)
     worker.run(first_use, libraries[0], way)
     assert worker.free_bytes() == QUOTA - sim.held() == ROOM - GIB - 400 * MIB
 
     assert code_of(worker.run, first_use, libraries[1], way) == cu.OUT_OF_MEMORY
-    overdrawn = sim.held()
-    assert code_of(worker.run, first_use, libraries[2], way) == cu.OUT_OF_MEMORY
-    assert (worker.room(), sim.held()) == (0, overdrawn)
+    assert worker.room() == QUOTA - sim.held() == ROOM - GIB - 400 * MIB
 
     worker.free(ballast)
-    worker.run(first_use, libraries[2], way)
+    worker.run(first_use, libraries[1], way)
     assert worker.room() == QUOTA - sim.held()
     for library in libraries:
         worker.cuLibraryUnload(library)
@@ -207,25 +187,25 @@ def test_a_library_that_does_not_fit_stays_charged_and_stops_further_first_uses(
 
 
 @pytest.mark.parametrize("fault", NVML_FAULTS)
-def test_libraries_overshoot_by_one_at_most_whatever_nvml_reports(jobs, share, sim, fault):
+def test_libraries_never_pass_the_quota_whatever_nvml_reports(jobs, share, sim, fault):
     Worker(jobs, env=sim.env())
     worker = Worker(jobs, share("--memory", QUOTA), NVML_FAULTS[fault])
     libraries = [worker.library(ptx.with_global(400 * MIB)) for _ in range(8)]
     codes = [code_of(worker.run, first_use, library, "launch") for library in libraries]
-    assert sim.held(worker.pid) <= QUOTA + 400 * MIB
+    assert sim.held(worker.pid) <= QUOTA
     assert codes == [0] * 3 + [cu.OUT_OF_MEMORY] * 5
 
 
 def test_green_contexts_are_charged(worker, sim):
     worker.alloc(ROOM - 42 * MIB)
     assert [code_of(worker.run, green_context) for _ in range(12)] == [0] * 10 + [cu.OUT_OF_MEMORY] * 2
-    assert sim.held() <= QUOTA + 4 * MIB  # The driver keeps a destroyed one's memory.
+    assert sim.held() <= QUOTA
 
 
 def test_refused_green_contexts_do_not_pile_up(worker, sim):
     worker.alloc(ROOM)
     assert {code_of(worker.run, green_context) for _ in range(50)} == {cu.OUT_OF_MEMORY}
-    assert sim.held() <= QUOTA + 4 * MIB
+    assert sim.held() <= QUOTA
 
 
 def test_memory_taken_in_a_green_context_is_charged(jobs, share, sim):
@@ -282,6 +262,6 @@ def test_a_small_allocation_at_the_quota_does_not_wait_for_a_collective(worker, 
     meet, streams = worker.function("meet"), [worker.stream(), worker.stream()]
     worker.alloc(worker.room())
     worker.run(meet_in, meet, streams[0])
-    assert [code_of(worker.alloc, 256) for _ in range(2)] == [0, cu.OUT_OF_MEMORY]
+    assert [code_of(worker.alloc, 256) for _ in range(2)] == [cu.OUT_OF_MEMORY] * 2
     worker.run(meet_in, meet, streams[1])
-    assert sim.held() == QUOTA + 2 * MIB
+    assert sim.held() == QUOTA

@@ -13,6 +13,7 @@ from support import GIB, MIB, Nvml, code_of, receive, send
 from support import cuda_types as cu
 from support.metrics import Page
 from support.processes import wait_until_asleep
+from support.simulator import knobs
 from support.waiting import PATIENCE, eventually, until
 from support.worker import Worker
 
@@ -372,3 +373,13 @@ def test_all_of_its_gpus_are_freed_and_must_have_room(machine):
     assert machine.comes_to("no-room")
     outsider.exit()
     assert worker.answer() and machine.sim.held(gpu=1) == HELD
+
+
+def test_a_restore_at_a_full_quota_is_not_refused_and_leaves_the_count_as_it_was(machine):
+    worker = machine.model("job", f"--memory {HELD}", env=knobs(reentrant_init=1))
+    machine.does("park job")
+    assert machine.is_parked(worker)
+    machine.does("resume job")
+    assert worker.run(serve_request)
+    assert worker.memory_info() == [0, HELD]
+    assert worker.job.stderr == ""

@@ -9,6 +9,7 @@
 
 #include "base/identity.h"
 #include "base/knobs.h"
+#include "cuda/core/client.h"
 #include "cuda/core/driver.h"
 #include "header_tables.h"
 
@@ -40,6 +41,7 @@ void start_restore_thread() {
     for (;; std::this_thread::sleep_for(5ms)) {
       if (slot.step_ends.load() != Nanos::max()) continue;
       reenter_through_global_scope(0);
+      if (!cuda_client().make_again()) slot.set_stage(Stage::kLost);
       slot.step_ends = now();
     }
   }).detach();

@@ -69,6 +69,7 @@ int Backing::share_as_descriptor() {
   require(descriptor >= 0, CUDA_ERROR_OPERATING_SYSTEM);
   lock_byte(descriptor, export_byte(index), F_RDLCK);
   lseek(descriptor, export_byte(index), SEEK_SET);
+  charge_.export_to(descriptor);
   return descriptor;
 }
 

@@ -1,6 +1,9 @@
 // Bytes of a GPU that this process holds.
 #pragma once
 
+#include <vector>
+
+#include "cuda/core/client.h"
 #include "cuda/core/driver.h"
 
 namespace sim::cuda {
@@ -8,9 +11,10 @@ namespace sim::cuda {
 // Where memory lies when it is on no GPU. It costs nothing.
 inline constexpr int kHost = -1;
 
+// Each growth is one object of the kernel module, or one for each step.
 class Charge {
  public:
-  explicit Charge(int gpu, Bytes bytes = 0) : gpu_(gpu) { resize(bytes); }
+  explicit Charge(int gpu, Bytes bytes = 0) : gpu_(gpu) { grow_to(bytes); }
   ~Charge() { shrink_to(0); }
   Charge(const Charge&) = delete;
   Charge& operator=(const Charge&) = delete;
@@ -18,24 +22,23 @@ class Charge {
   int gpu() const { return gpu_; }
   Bytes bytes() const { return bytes_; }
 
-  void grow_to(Bytes bytes) {
-    if (bytes <= bytes_) return;
-    require(gpu_ == kHost || tenant().take(gpu_, bytes - bytes_), CUDA_ERROR_OUT_OF_MEMORY);
-    bytes_ = bytes;
-  }
-  void shrink_to(Bytes bytes) {
-    if (bytes >= bytes_) return;
-    if (gpu_ != kHost) tenant().give_back(gpu_, bytes_ - bytes);
-    bytes_ = bytes;
-  }
-  void resize(Bytes bytes) {
-    grow_to(bytes);
-    shrink_to(bytes);
-  }
+  void grow_to(Bytes bytes, Bytes step = 0);
+  // It frees whole objects, the newest first, until no more than this is left.
+  void shrink_to(Bytes bytes);
+  // As the driver does with stacks, it frees the old memory before it takes the new.
+  void resize(Bytes bytes);
+
+  void export_to(int descriptor) const;
 
  private:
+  struct Piece {
+    kernel::Handle handle;
+    Bytes size;
+  };
+
   int gpu_;
   Bytes bytes_ = 0;
+  std::vector<Piece> pieces_;
 };
 
 // Refuses sizes that no card could hold, before arithmetic on them can overflow.

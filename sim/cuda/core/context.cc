@@ -40,6 +40,7 @@ std::shared_ptr<Context> make_context(int gpu, unsigned flags) {
   auto context = std::make_shared<Context>(gpu, flags);
   require(tenant().has_room(gpu, knobs().context_bytes + kUnlistedContextBytes), CUDA_ERROR_OUT_OF_MEMORY);
   context->base.resize(knobs().context_bytes);
+  context->channel_group = cuda_client().add_channels(gpu);
   context->limits = {{CU_LIMIT_STACK_SIZE, kDefaultStack},
                      {CU_LIMIT_PRINTF_FIFO_SIZE, kMiB},
                      {CU_LIMIT_MALLOC_HEAP_SIZE, 8 * kMiB},
@@ -56,6 +57,7 @@ void tear_down(Context& context) {
   if (context.primary) return;
   unload_modules(context);
   free_regions(context);
+  cuda_client().free(context.channel_group);
   context.base.resize(0);
   context.stack.resize(0);
   context.heap.resize(0);

@@ -32,6 +32,7 @@ struct Context : std::enable_shared_from_this<Context> {
   Charge base{gpu};
   Charge stack{gpu};
   Charge heap{gpu};
+  kernel::Handle channel_group = 0;
   std::map<CUlimit, Bytes> limits;
 
   std::shared_ptr<Stream> legacy_stream;

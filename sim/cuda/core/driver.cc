@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "base/knobs.h"
+#include "cuda/core/client.h"
 
 namespace sim::cuda {
 namespace {
@@ -97,9 +98,8 @@ void initialize() {
   } catch (const std::runtime_error&) {
     throw CUDA_ERROR_OUT_OF_MEMORY;
   }
-  if (const int gpu = process.visible.front(); knobs().graphics_bytes > 0) {
-    tenant().holding(gpu).graphics = tenant().take(gpu, knobs().graphics_bytes);
-  }
+  for (const int gpu : process.visible) cuda_client().open(gpu);
+  if (knobs().graphics_bytes > 0) take_graphics_memory(process.visible.front(), knobs().graphics_bytes);
   pthread_atfork(nullptr, nullptr, after_fork_in_child);
   std::atexit([] { current_standing = CUDA_ERROR_DEINITIALIZED; });
   current_standing = CUDA_SUCCESS;

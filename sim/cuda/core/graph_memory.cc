@@ -55,7 +55,7 @@ void GraphBlock::set_live(bool live) {
 }
 
 void GraphMemory::make_room(Bytes more) {
-  reserved_.grow_to(round_up(live + more, kPoolStepBytes));
+  reserved_.grow_to(round_up(live + more, kPoolStepBytes), kPoolStepBytes);
   high = std::max(high, reserved());
 }
 

@@ -25,7 +25,7 @@ CUdeviceptr Pool::allocate(Bytes size) {
   const Bytes rounded = round_up(plausible(size), kAlignment);
   const Bytes needed = round_up(live_ + rounded, kPoolStepBytes);
   require(most == 0 || needed <= round_up(most, kPoolStepBytes), CUDA_ERROR_OUT_OF_MEMORY);
-  reserved_.grow_to(needed);
+  reserved_.grow_to(needed, kPoolStepBytes);
   Region& region =
       add_region(Region::Kind::kPooled, nullptr, std::make_shared<Backing>(gpu(), size, Bytes{0}));
   region.pool = Pools::handle_of(*this);

@@ -83,6 +83,7 @@ void restore(int pid) {
     begin_step(slot, kRestoreSpeed);
   }
   wait_for_step(slot);
+  require(slot.stage() != Stage::kLost, CUDA_ERROR_OUT_OF_MEMORY);
 }
 
 CUprocessState state_of(int pid) {

@@ -1,0 +1,258 @@
+#include "driver/kernel_objects.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+
+#include "base/text.h"
+
+namespace aliquot::kernel {
+namespace {
+
+// Every export is an opening of one device file, so a later file under the same number would pass for it.
+// An opening's signal for asynchronous I/O marks it, and has no effect on a device that does none.
+constexpr int kExportMark = SIGURG;
+
+Bytes in_whole_pages(std::uint64_t size, std::uint32_t attributes) {
+  return round_up(to_bytes(size), has_huge_pages(attributes) ? 2 * kMiB : 4 * kKiB);
+}
+
+template <class Parameters>
+const Parameters* parameters_of(const Control& request) {
+  const bool is_one =
+      request.command == Parameters::kCommand && request.parameters_size == sizeof(Parameters);
+  return is_one ? static_cast<const Parameters*>(request.parameters) : nullptr;
+}
+
+}  // namespace
+
+// Video memory stays for as long as a handle or an exported descriptor holds it. The last of them is always
+// dropped outside the mutex.
+struct Objects::Memory {
+  Memory(Observer& told, const std::string& on) : observer(told), gpu(on) {}
+  Memory(const Memory&) = delete;
+  Memory& operator=(const Memory&) = delete;
+  ~Memory() {
+    if (size > 0) observer.release(gpu, size);
+  }
+
+  Observer& observer;
+  const std::string& gpu;
+  Bytes size = 0;
+  std::atomic<bool> is_exported{};
+  std::atomic<bool> has_lost_handle{};
+};
+
+bool Objects::reads(std::uint32_t code) {
+  return contains(std::array{kCodeOf<Allocate>, kCodeOf<ShortAllocate>, kCodeOf<HeapControl>,
+                             kCodeOf<Duplicate>, kCodeOf<Free>, kCodeOf<Control>},
+                  code);
+}
+
+int Objects::intercept(int descriptor, unsigned long code, void* request) {
+  std::optional<int> result;
+  int error = errno;
+  const auto run = [&]<class Request>(Request* typed, const auto& handle) {
+    if (static_cast<std::uint32_t>(code) != kCodeOf<Request>) return;
+    const auto send = [&] {
+      errno = error;
+      result = next_(descriptor, code, request);
+      error = errno;
+      return result == 0 && typed->status == kOk;
+    };
+    try {
+      handle(*typed, send);
+    } catch (const std::exception&) {
+      // Memory that cannot be counted is refused, like memory that does not fit.
+    }
+    if (result) return;
+    if constexpr (std::is_same_v<Request, ShortAllocate>) typed->parameters_size = kNoMemory;
+    typed->status = kNoMemory;
+  };
+
+  const auto allocation = [&](auto& typed, Send send) { allocate(descriptor, typed, send); };
+  run(static_cast<Allocate*>(request), allocation);
+  run(static_cast<ShortAllocate*>(request), allocation);
+  run(static_cast<HeapControl*>(request), [&](HeapControl& typed, Send send) { control_heap(typed, send); });
+  run(static_cast<Free*>(request), [&](Free& typed, Send send) { free({typed.client, typed.handle}, send); });
+  run(static_cast<Duplicate*>(request), [&](Duplicate& typed, Send send) {
+    if (send()) duplicate(typed);
+  });
+  run(static_cast<Control*>(request), [&](Control& typed, Send send) {
+    if (send()) follow_control(typed);
+  });
+  errno = error;
+  return result.value_or(0);
+}
+
+template <class Request>
+void Objects::allocate(int descriptor, Request& request, Send send) {
+  if (request.kind == kVideoMemory && request.parameters != nullptr) {
+    const auto& memory = *static_cast<const MemoryParameters*>(request.parameters);
+    allocate_memory({request.client, request.parent, request.handle, memory.attributes, memory.size},
+                    memory.size, send);
+  } else if (send()) {
+    add(descriptor, {is_client(request.kind) ? request.handle : request.client, request.handle},
+        request.parent, request.kind, request.parameters);
+  }
+}
+
+void Objects::control_heap(HeapControl& request, Send send) {
+  constexpr std::array kAllocating{HeapControl::kAllocate, HeapControl::kAllocateTiled,
+                                   HeapControl::kAllocateInRange};
+  if (request.function == HeapControl::kFree) {
+    free({request.client, request.handle}, send);
+  } else if (contains(kAllocating, request.function) && (request.flags & kOnlyAddresses) == 0) {
+    allocate_memory({request.client, request.parent, request.handle, request.attributes(), request.size()},
+                    request.wanted(), send);
+  } else {
+    send();
+  }
+}
+
+void Objects::allocate_memory(const MemoryFields& fields, std::uint64_t wanted, Send send) {
+  drop_closed_exports();
+  std::unique_lock lock(mutex_);
+  Object object = child_of({fields.client, fields.parent}, kVideoMemory);
+  const std::string* gpu = gpu_of(object);
+  lock.unlock();
+  // No GPU has so much. If the layout has changed and that is no size, refusing would break the program.
+  if (gpu == nullptr || is_on_host(fields.attributes) || to_bytes(wanted) == kMostBytes) {
+    send();
+    return;
+  }
+
+  object.memory = std::make_shared<Memory>(observer_, *gpu);
+  Bytes& taken = object.memory->size;
+  observer_.allocate(*gpu, in_whole_pages(wanted, fields.attributes), [&] {
+    return taken = send() && !is_on_host(fields.attributes) ? to_bytes(fields.size) : 0;
+  });
+  if (taken == 0) return;
+  lock.lock();
+  std::swap(objects_[{fields.client, fields.handle}], object);
+  lock.unlock();
+}
+
+void Objects::add(int descriptor, Name name, Handle parent, Class kind, const void* parameters) {
+  const bool is_hooked = is_client(kind) && observer_.is_hooked_call();
+  Table ended;
+  std::unique_lock lock(mutex_);
+  move_tree(name, ended);  // Closing a descriptor frees its clients without a request.
+  Object object = child_of({name.first, parent}, kind);
+  if (is_client(kind)) object = {.kind = kind, .is_hooked = is_hooked};
+  if (kind == kDevice && parameters != nullptr)
+    object.device = static_cast<const DeviceParameters*>(parameters)->instance;
+  if (is_client(kind) || kind == kDevice || kind == kSubdevice || kind == kChannelGroup || is_channel(kind))
+    objects_[name] = object;
+  const std::string* gpu = gpu_of(object);
+  lock.unlock();
+
+  if (kind == kSubdevice && object.device && gpu == nullptr) ask_for_uuid(descriptor, name, *object.device);
+  if (is_compute_or_graphics(kind) && !object.is_hooked && gpu != nullptr) observer_.note_unhooked_work(*gpu);
+}
+
+void Objects::ask_for_uuid(int descriptor, Name subdevice, std::uint32_t device) {
+  GetUuid answer{};
+  Control request{subdevice.first, subdevice.second, GetUuid::kCommand, 0, &answer, sizeof answer, kOk};
+  if (next_(descriptor, kCodeOf<Control>, &request) != 0 || request.status != kOk) return;
+  const std::scoped_lock lock(mutex_);
+  uuids_.try_emplace(device, answer.text.data(), strnlen(answer.text.data(), answer.text.size()));
+}
+
+// Another process's memory is charged to that process.
+void Objects::duplicate(const Duplicate& request) {
+  const std::scoped_lock lock(mutex_);
+  const auto source = objects_.find({request.source_client, request.source});
+  if (source == objects_.end() || !source->second.memory) return;
+  Object copy = source->second;
+  copy.parent = request.parent;
+  objects_.try_emplace({request.client, request.handle}, std::move(copy));
+}
+
+// The objects leave the table first, since another thread may be given their handles before this returns.
+void Objects::free(Name name, Send send) {
+  Table ended;
+  std::unique_lock lock(mutex_);
+  move_tree(name, ended);
+  lock.unlock();
+  if (!send()) {
+    lock.lock();
+    objects_.merge(ended);
+    return;
+  }
+  for (const auto& [freed, object] : ended) {
+    if (object.memory && object.memory->is_exported) has_exports_ = object.memory->has_lost_handle = true;
+  }
+  drop_closed_exports();
+}
+
+void Objects::follow_control(const Control& request) {
+  if (const auto* one = parameters_of<ExportObject>(request)) {
+    note_export({one->descriptor, 0}, {request.client, one->handle});
+  } else if (const auto* many = parameters_of<ExportObjects>(request)) {
+    for (unsigned index = 0; index < std::min<size_t>(many->count, many->handles.size()); ++index)
+      note_export({many->descriptor, many->first_place + index}, {request.client, many->handles[index]});
+  }
+}
+
+void Objects::note_export(Place place, Name name) {
+  decltype(exports_)::node_type replaced;
+  const std::scoped_lock lock(mutex_);
+  replaced = exports_.extract(place);
+  const auto found = objects_.find(name);
+  if (found == objects_.end() || !found->second.memory) return;
+  fcntl(place.first, F_SETSIG, kExportMark);
+  exports_[place] = found->second.memory;
+  found->second.memory->is_exported = true;
+}
+
+// Memory that still has its handle stays in any case, so it is not worth a system call.
+void Objects::look_for_closed_exports() {
+  decltype(exports_) closed;
+  const std::scoped_lock lock(mutex_);
+  has_exports_ = false;
+  for (auto next = exports_.begin(); next != exports_.end();) {
+    const auto each = next++;
+    if (!each->second->has_lost_handle) continue;
+    if (fcntl(each->first.first, F_GETSIG) == kExportMark) {
+      has_exports_ = true;
+    } else {
+      closed.insert(exports_.extract(each));
+    }
+  }
+}
+
+bool Objects::knows_gpu(const std::string& uuid) {
+  const std::scoped_lock lock(mutex_);
+  return std::ranges::any_of(uuids_, [&](const auto& entry) { return entry.second == uuid; });
+}
+
+Objects::Object Objects::child_of(Name parent, Class kind) const {
+  const auto found = objects_.find(parent);
+  if (found == objects_.end()) return {kind, parent.second};
+  return {kind, parent.second, found->second.device, found->second.is_hooked};
+}
+
+const std::string* Objects::gpu_of(const Object& object) const {
+  const auto found = object.device ? uuids_.find(*object.device) : uuids_.end();
+  return found != uuids_.end() ? &found->second : nullptr;
+}
+
+void Objects::move_tree(Name root, Table& to) {
+  auto node = objects_.extract(root);
+  if (node.empty()) return;
+  const bool may_have_children = !node.mapped().memory;
+  to.insert(std::move(node));
+  if (!may_have_children) return;
+  std::vector<Name> children;
+  for (auto each = objects_.lower_bound({root.first, 0});
+       each != objects_.end() && each->first.first == root.first; ++each) {
+    if (each->second.parent == root.second) children.push_back(each->first);
+  }
+  for (const Name& child : children) move_tree(child, to);
+}
+
+}  // namespace aliquot::kernel
