@@ -1,9 +1,6 @@
 #include "base/container.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
-
-#include <stdexcept>
 
 #include "base/kept_opening.h"
 #include "base/lazy.h"
@@ -42,16 +39,8 @@ const Container* enclosing_container() {
   return container ? &*container : nullptr;
 }
 
-void hold_container_lease() try {
-  const Container* container = enclosing_container();
-  if (container == nullptr) return;
-  const File lease = File::try_open(container->share + "/lease", O_RDONLY);
-  if (!lease || !lease.try_lock_byte(0, File::Lock::kShared)) return;
-  // These keep the opening alive, and with it the lock.
-  static_cast<void>(mmap(nullptr, 1, PROT_NONE, MAP_SHARED, lease.descriptor(), 0));
-  KeptOpening(lease).leave_open();
-} catch (const std::runtime_error&) {
-  // Where nothing can be locked, no share can be joined either.
+void hold_container_lease() {
+  if (const Container* container = enclosing_container()) hold_shared_lock(container->share + "/lease", 0);
 }
 
 }  // namespace aliquot

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <string>
 
 namespace aliquot {
@@ -10,6 +11,16 @@ constexpr const char* kProgramVariable = "ALIQUOT_PROGRAM";
 constexpr const char* kStateDirVariable = "ALIQUOT_STATE_DIR";
 constexpr const char* kTraceVariable = "ALIQUOT_TRACE";
 constexpr const char* kWakeTimeoutVariable = "ALIQUOT_WAKE_TIMEOUT";
+// Copies of the CUDA_VISIBLE_DEVICES and CUDA_MPS_PIPE_DIRECTORY that `run` gave the job.
+constexpr const char* kJobDevicesVariable = "ALIQUOT_JOB_DEVICES";
+constexpr const char* kJobMpsVariable = "ALIQUOT_JOB_MPS";
+
+// In the order in which a job preloads them.
+inline constexpr std::array kLibraryNames = {"libcuda.so.1", "libnvidia-ml.so.1", "libcuda.so",
+                                             "libnvidia-ml.so"};
+
+// A program built with AddressSanitizer otherwise refuses to start after any preloaded library.
+constexpr const char* kAsanOption = "verify_asan_link_order=0";
 
 // Empty when unset.
 std::string variable(const char* name);

@@ -2,11 +2,13 @@
 
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <sys/mman.h>
 #include <sys/statfs.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <atomic>
+#include <stdexcept>
 
 #include "base/own_file.h"
 
@@ -53,5 +55,17 @@ class KeptOpening {
   OwnFile file_;
   long position_ = 0;  // tells this opening from a later one of the same file under the same number
 };
+
+// Holds a shared lock on a byte of the file while this process or a forked child runs this program, if it can
+// be had at once. It leaves no descriptor open, except on overlayfs.
+inline void hold_shared_lock(const std::string& path, off_t byte) try {
+  const File file = File::try_open(path, O_RDONLY | O_NOCTTY);
+  if (!file || !file.try_lock_byte(byte, File::Lock::kShared)) return;
+  // These keep the opening alive, and with it the lock.
+  static_cast<void>(mmap(nullptr, 1, PROT_NONE, MAP_SHARED, file.descriptor(), 0));
+  KeptOpening(file).leave_open();
+} catch (const std::runtime_error&) {
+  // Where nothing can be locked, no share can be joined either.
+}
 
 }  // namespace aliquot

@@ -73,7 +73,7 @@ Limits as HAMi and cuda-wrapper give them, which can only tighten a share.
 .TP
 .B ALIQUOT_SHARE
 Set for a job, to the folders of its shares.
-A job also needs what is put at the front of its
+A program that the job starts without it gets it back, with Aliquot's entries of
 .B LD_PRELOAD
 and
 .BR LD_LIBRARY_PATH .

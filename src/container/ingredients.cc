@@ -64,11 +64,6 @@ std::vector<DeviceNode> find_device_nodes(const Cards& cards) {
   return nodes;
 }
 
-// The file may go unused for longer than a cleaner of temporary files would keep them.
-void keep_copies(const fs::path& folder) {
-  for (const std::string& library : list_folder(folder)) chmod(library.c_str(), 0755 | S_ISVTX);
-}
-
 std::string container_text(const ShareName& share) {
   return format_container({folder_in_container(share), kDriverFolder});
 }
@@ -133,7 +128,6 @@ Ingredients gather(const StateFolder& state, const ShareName& share, const Limit
   Ingredients found{state.root(), share, {}, own_program(), {}, {}};
   if (cards.size() < machine.cards().size()) found.only_gpus = uuids_of(cards);
   found.libraries = libraries_for_driver(library_folder(), cuda, nvml, library_cache_for(state.own_folder()));
-  if (found.libraries != library_folder()) keep_copies(found.libraries);
   found.container_file = private_container_file(state, share);
 
   found.driver.libraries = driver_libraries(cuda, nvml, driver_version());

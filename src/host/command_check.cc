@@ -17,7 +17,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Programs that start the rest of their command line, with their own environment.
+// Programs that start the rest of their command line.
 struct Wrapper {
   std::string_view programs;
   std::string_view options_with_value;
@@ -37,6 +37,7 @@ constexpr Wrapper kWrappers[] = {
     {"numactl",
      "-i -p -P -m -N -C -c --interleave --preferred --preferred-many --membind --cpunodebind --physcpubind"},
     {"xargs", "-a -d -E -I -L -n -P -s --arg-file --delimiter --max-args --max-procs"},
+    {"sudo doas pkexec runuser", "-C -D -g -p -R -r -T -t -U -u --chdir --group --user"},
     {"systemd-run", kSystemdRunOptions},
 };
 
@@ -75,19 +76,22 @@ class Inspector {
     const std::string name = fs::path(words.front()).filename();
     const fs::path program = find_program(words.front(), search_path_);
     Words arguments = words.subspan(1);
-    if (is_harmless_use_of_escape(name, arguments)) return;
     refuse_escapes(program.empty() ? fs::path(words.front()) : program, arguments);
     inspect_file(program, arguments);
 
     if (name == "env") inspect_env(arguments);
     if (is_among(name, "sh bash dash ash ksh zsh") &&
         has_option(take_options(arguments, "-o -O --rcfile --init-file"), "-c") && !arguments.empty()) {
-      for (const std::vector<std::string>& command : split_script(arguments.front())) inspect_shell(command);
+      inspect_script(arguments.front());
+    }
+    if (is_among(name, "su runuser")) {
+      const auto option = std::ranges::find(arguments, "-c");
+      if (arguments.end() - option > 1) inspect_script(option[1]);
     }
     for (const Wrapper& wrapper : kWrappers) {
       if (!is_among(name, wrapper.programs)) continue;
       take_options(arguments, wrapper.options_with_value);
-      inspect(arguments.subspan(std::min(wrapper.operands, arguments.size())));
+      inspect(take_assignments(arguments.subspan(std::min(wrapper.operands, arguments.size()))));
     }
   }
 
@@ -96,10 +100,11 @@ class Inspector {
       command.push_back(program);
       command.insert(command.end(), arguments.begin(), arguments.end());
       inspect(command);
-    } else if (const auto privilege = why_preload_is_dropped(program)) {
-      refuse_command(
-          program.string(), fmt::format("{}, and such a program {}", *privilege, kDropsPreload),
-          "have it start `aliquot run ... -- COMMAND`, or use a copy of it that has no such privilege");
+    } else if (const auto privilege = why_preload_is_dropped(program); privilege && !warning_) {
+      warning_ = fmt::format(
+          "{} {}, so the loader drops Aliquot, and neither it nor what it starts is limited. Have it start "
+          "`aliquot run ... -- COMMAND` instead.",
+          program.string(), *privilege);
     } else if (const auto reason = why_preload_cannot_load(program); reason && !warning_) {
       warning_ = fmt::format(
           "{} {}, so Aliquot cannot load into it and does not limit its own use of the GPU. The limits hold "
@@ -115,11 +120,12 @@ class Inspector {
         command.insert(command.end(), words.begin(), words.end());
         return inspect(command);
       }
-      if (is_among(option.name, "- -i --ignore-environment")) drop_preload("env -i");
-      if (is_among(option.name, "-u --unset") && option.value == "LD_PRELOAD")
-        drop_preload("env -u LD_PRELOAD");
     }
     inspect(take_assignments(words));
+  }
+
+  void inspect_script(std::string_view script) {
+    for (const std::vector<std::string>& command : split_script(script)) inspect_shell(command);
   }
 
   void inspect_shell(Words words) {
@@ -131,11 +137,8 @@ class Inspector {
     Words rest = words.subspan(1);
     if (words.front() == "export") {
       take_assignments(rest);
-    } else if (words.front() == "unset" && std::find(rest.begin(), rest.end(), "LD_PRELOAD") != rest.end()) {
-      drop_preload("unset LD_PRELOAD;");
     } else if (is_among(words.front(), "exec command")) {
       const std::vector<Option> options = take_options(rest, "-a");
-      if (has_option(options, "-c")) drop_preload("exec -c");
       if (!has_option(options, "-v -V")) inspect(rest);
     } else {
       inspect(words);
@@ -146,16 +149,8 @@ class Inspector {
     for (; !words.empty() && words.front().find('=') != std::string::npos; words = words.subspan(1)) {
       const std::string& word = words.front();
       if (word.starts_with("PATH=") && word.find('$') == std::string::npos) search_path_ = word.substr(5);
-      if (word.starts_with("LD_PRELOAD=") && word.find("$LD_PRELOAD") == std::string::npos &&
-          word.find("${LD_PRELOAD") == std::string::npos) {
-        drop_preload(word);
-      }
     }
     return words;
-  }
-
-  [[noreturn]] static void drop_preload(std::string_view how) {
-    refuse_command(how, kDropsPreload, fmt::format("{} aliquot run ... -- COMMAND", how));
   }
 
   std::string search_path_;

@@ -11,12 +11,12 @@ struct CheckedCommand {
   // What execvp would start: empty if there is no such file. If there are only files that cannot be executed,
   // it is the first of them, so that starting it fails with the true cause.
   std::filesystem::path program;
-  // Set when Aliquot cannot load into a program of the command, though it may into that program's children.
+  // Set when Aliquot cannot load into a program of the command.
   std::optional<std::string> warning;
 };
 
 // Throws std::runtime_error, with the cause and the right way, if the job would run without its limits:
-// because the command hands it to a daemon or another machine, or drops LD_PRELOAD. Looks through wrappers
+// because the command hands it to a daemon or another machine. Looks through wrappers
 // such as `env` and `timeout`, #! lines and simple `sh -c` scripts. It catches accidents, not every way out.
 CheckedCommand check_command(const std::vector<std::string>& words);
 

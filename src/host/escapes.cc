@@ -51,9 +51,16 @@ constexpr Escape kEscapes[] = {
      "tmux new-session 'aliquot run ... -- COMMAND'"},
     {"ssh rsh mosh pdsh clush", "", kToMachine, "ssh HOST aliquot run ... -- COMMAND"},
     {"mpirun mpiexec", "", kToMachine, "{} [OPTIONS] aliquot run --name NAME ... -- COMMAND"},
-    {"sudo doas pkexec", "", kDropsPreload, "{} aliquot run ... -- COMMAND"},
-    {"su runuser", "", kDropsPreload, "{} USER -c 'aliquot run ... -- COMMAND'"},
+    {"ollama", "run", kToDaemon, "aliquot run ... -- ollama serve"},
+    {"ray", "submit exec", "hands the job to a cluster",
+     "ray job submit -- aliquot run ... -- COMMAND, or start each node with aliquot run ... -- ray start"},
 };
+
+[[noreturn]] void refuse_command(std::string_view command, std::string_view cause,
+                                 std::string_view right_way) {
+  refuse("`{}` {}, so the limits would not apply.\nRun Aliquot inside it instead: {}", command, cause,
+         right_way);
+}
 
 bool only_asks_for_help(Words arguments) {
   return arguments.size() == 1 && is_among(arguments.front(), "--help -help -h --usage --version -V");
@@ -90,13 +97,9 @@ void refuse_verbs(const Escape& escape, std::string command, Words arguments) {
 
 }  // namespace
 
-bool is_harmless_use_of_escape(const std::string& name, Words arguments) {
-  return only_asks_for_help(arguments) &&
-         std::ranges::any_of(kEscapes, [&](const Escape& escape) { return is_among(name, escape.programs); });
-}
-
 void refuse_escapes(const std::filesystem::path& program, Words arguments) {
   const std::string name = program.filename();
+  if (only_asks_for_help(arguments)) return;
   // These are also likely names for a user's own program.
   if (is_among(name, "at batch") && program.has_parent_path() && program.parent_path().filename() != "bin")
     return;
@@ -106,11 +109,6 @@ void refuse_escapes(const std::filesystem::path& program, Words arguments) {
       refuse_command(name, escape.cause, fmt::format(fmt::runtime(escape.right_way), name));
     refuse_verbs(escape, name, arguments);
   }
-}
-
-void refuse_command(std::string_view command, std::string_view cause, std::string_view right_way) {
-  refuse("`{}` {}, so the limits would not apply.\nRun Aliquot inside it instead: {}", command, cause,
-         right_way);
 }
 
 }  // namespace aliquot

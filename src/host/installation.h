@@ -2,16 +2,11 @@
 
 // Where Aliquot's own files are. They are found from the program, so the tree can be moved.
 
-#include <array>
 #include <filesystem>
 
 #include "base/environment.h"
 
 namespace aliquot {
-
-// In the order in which a job preloads them.
-inline constexpr std::array kLibraryNames = {"libcuda.so.1", "libnvidia-ml.so.1", "libcuda.so",
-                                             "libnvidia-ml.so"};
 
 // The loader splits LD_PRELOAD or LD_LIBRARY_PATH at the first three, and expands names after the last.
 inline bool can_preload_from(const std::filesystem::path& folder) {

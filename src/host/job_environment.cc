@@ -7,6 +7,15 @@
 #include "host/installation.h"
 #include "host/messages.h"
 
+// By this note, the libraries of an enclosing job leave the variables of this program's children alone.
+asm(R"(
+  .pushsection .note.aliquot, "aR", %note
+  .balign 4
+  .long 16, 0, 3
+  .asciz "Aliquot program"
+  .popsection
+)");
+
 namespace aliquot {
 namespace {
 
@@ -35,9 +44,7 @@ void enter_shares(const std::vector<std::string>& share_folders, const std::file
   for (const char* name : kLibraryNames) files.push_back(libraries / name);
   put_first("LD_PRELOAD", join(files, ":"));
   put_first("LD_LIBRARY_PATH", libraries);
-
-  // A program built with AddressSanitizer otherwise refuses to start after any preloaded library.
-  put_first("ASAN_OPTIONS", "verify_asan_link_order=0");
+  put_first("ASAN_OPTIONS", kAsanOption);
 }
 
 }  // namespace aliquot

@@ -24,7 +24,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Part of the key. Raise it when the same inputs would give a different copy.
-constexpr int kCopyFormat = 1;
+constexpr int kCopyFormat = 2;
 
 struct stat status_of_input(const fs::path& path) {
   struct stat status {};
@@ -111,9 +111,10 @@ bool make_folder(const fs::path& folder) {
   return is_safe_to_load_from(folder);
 }
 
+// The sticky bit keeps systemd's cleaner of temporary files from the libraries of a job that runs for weeks.
 bool write_and_close(int descriptor, const std::vector<char>& bytes) {
   const bool is_written =
-      write_all(descriptor, {bytes.data(), bytes.size()}) && fchmod(descriptor, 0755) == 0;
+      write_all(descriptor, {bytes.data(), bytes.size()}) && fchmod(descriptor, S_ISVTX | 0755) == 0;
   return close(descriptor) == 0 && is_written;
 }
 

@@ -8,6 +8,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "host/numbers.h"
+#include "host/share_name.h"
 #include "share/pid_locks.h"
 #include "share/state.h"
 
@@ -20,6 +21,39 @@ std::vector<std::string> shares_named_in(const std::string& environment) {
   if (enclosing_container() != nullptr) return split(shares, ":");
   const bool are_ours = !shares.starts_with(std::string(kContainerFolder) + "/");
   return split((are_ours ? shares : "") + ":" + value_in(environment, kHostShareVariable), ":");
+}
+
+// Programs set their title by writing it over their arguments and environment, padded with zeros or blanks.
+bool is_under_title(const std::string& environment) {
+  const auto is_no_variable = [](const std::string& entry) { return entry.find('=') == std::string::npos; };
+  return environment.find(std::string_view("\0\0", 2)) != std::string::npos ||
+         std::ranges::any_of(split(environment, {"\0", 1}), is_no_variable);
+}
+
+void add_if_lease(const std::string& path, std::vector<std::string>& folders) {
+  if (name_of(path) == "lease" && ShareName::of_folder(parent_of(path))) folders.push_back(parent_of(path));
+}
+
+// Outermost first.
+std::vector<std::string> shares_of(const std::string& process) {
+  const std::string environment = environment_of(process);
+  std::vector<std::string> folders = shares_named_in(environment);
+  if (!folders.empty() || !is_under_title(environment)) return folders;
+  for (const std::string& line :
+       split(File::try_open(process + "/maps", O_RDONLY).read_up_to(64 << 20), "\n"))
+    add_if_lease(line.substr(std::min(line.find('/'), line.size())), folders);
+  std::ranges::reverse(folders);  // Later mappings lie lower.
+  return folders;
+}
+
+// The leases that `run` passed on, outermost first.
+std::vector<std::string> shares_in_descriptors(const std::string& process) {
+  std::vector<std::string> folders;
+  for (const std::string& link : list_folder(process + "/fd")) {
+    std::error_code closed;
+    add_if_lease(std::filesystem::read_symlink(link, closed), folders);
+  }
+  return folders;
 }
 
 }  // namespace
@@ -51,10 +85,23 @@ std::vector<int> living_pids() {
 std::map<std::string, std::set<int>> shares_in_environments() {
   std::map<std::string, std::set<int>> folders;
   for (const int pid : living_pids()) {
-    for (const std::string& folder : shares_named_in(environment_of(proc_folder(pid))))
-      folders[folder].insert(pid);
+    for (const std::string& folder : shares_of(proc_folder(pid))) folders[folder].insert(pid);
   }
   return folders;
+}
+
+std::string share_descended_from(int pid) {
+  constexpr int kDeepest = 256;
+  std::string process = proc_folder(pid);
+  for (int depth = 0; depth < kDeepest; ++depth) {
+    std::vector<std::string> folders = shares_of(process);
+    if (folders.empty()) folders = shares_in_descriptors(process);
+    if (!folders.empty()) return folders.back();
+    const std::optional<ProcessStatus> status = status_of(process);
+    if (!status) break;
+    process = "/proc/" + status->parent;
+  }
+  return {};
 }
 
 bool has_processes(const std::string& folder) {

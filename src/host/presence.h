@@ -1,6 +1,6 @@
 #pragma once
 
-// Who is in a share. A process shows by the lease that it inherited, by its slot once it uses CUDA, and by
+// Who is in a share. A process shows by the lease that it holds, by its slot once it uses CUDA, and by
 // its environment, which only its user and root can read.
 
 #include <map>
@@ -22,9 +22,12 @@ std::vector<CudaProcess> cuda_processes(const std::string& folder, const StateRe
 
 std::vector<int> living_pids();
 
-// PIDs by share folder. Programs may close inherited descriptors, and with them the lease, yet still start
-// GPU work later.
+// PIDs by share folder. A process that has written its title over its environment is known by the leases that
+// it maps.
 std::map<std::string, std::set<int>> shares_in_environments();
+
+// The folder of the innermost share that the process or its nearest ancestor shows any sign of, or nothing.
+std::string share_descended_from(int pid);
 
 bool has_processes(const std::string& folder);
 

@@ -120,7 +120,7 @@ void ShareEditor::remove(Evidence evidence) const {
   // Holding the lease alone keeps newcomers out.
   const File lease = open_or_create(lease_in(held_folder()), 0644);
   const bool may_look = evidence == Evidence::kLocksAndEnvironments;
-  if (!lease.try_lock_byte(0) || has_cuda_processes(folder_) ||
+  if (!lease.try_lock_byte(0) || is_leased(folder_) || has_cuda_processes(folder_) ||
       (may_look && shares_in_environments().contains(folder_))) {
     refuse("the share '{}' still has {}", name_.label(),
            may_look ? describe_processes(folder_) : "processes");

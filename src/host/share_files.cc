@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <linux/posix_acl.h>
 #include <linux/posix_acl_xattr.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
 #include <unistd.h>
@@ -58,19 +59,24 @@ void let_write(const File& state, const std::vector<unsigned>& users) {
 
 void keep_from_cleaner(const File& file) { fchmod(file.descriptor(), kFileMode | S_ISVTX); }
 
+File guard_from_cleaner(const std::string& folder) {
+  File guard = File::open(folder, O_RDONLY | O_DIRECTORY);
+  flock(guard.descriptor(), LOCK_SH | LOCK_NB);
+  return guard;
+}
+
 void write_policy(const std::string& path, const Limits& limits, unsigned owner) {
   const File file = create_file(path, format_policy(limits));
   if (owner != geteuid() && fchown(file.descriptor(), owner, -1) != 0)
     throw_errno("cannot give the policy to its owner");
-  if (!limits.kept) return;
   keep_from_cleaner(file);
-  if (fsync(file.descriptor()) != 0) throw_errno("cannot write the policy to disk");
+  if (limits.kept && fsync(file.descriptor()) != 0) throw_errno("cannot write the policy to disk");
 }
 
 void write_state(const std::string& folder, const Limits& limits) {
   SharedState::create(folder);
   const File state = File::open(SharedState::path_in(folder), O_RDONLY);
-  if (limits.kept) keep_from_cleaner(state);
+  keep_from_cleaner(state);
   if (!limits.users.empty()) let_write(state, limits.users);
 }
 
@@ -85,7 +91,7 @@ File open_own_lease(const std::string& folder) {
   const std::string path = lease_in(folder);
   File lease = File::try_open(path, O_RDWR | O_CREAT | O_EXCL, kFileMode);
   if (!lease) return File::try_open(path, O_RDWR);
-  fchmod(lease.descriptor(), kFileMode);
+  keep_from_cleaner(lease);
   return lease;
 }
 

@@ -26,6 +26,8 @@ File open_own_lease(const std::string& folder);
 
 // Marks the file with the sticky bit, which systemd's cleaner of temporary files respects.
 void keep_from_cleaner(const File& file);
+// That cleaner also leaves a folder alone while the result is open.
+File guard_from_cleaner(const std::string& folder);
 
 // True even if the rest of the policy is damaged or of a newer version.
 bool is_kept(const std::string& folder);

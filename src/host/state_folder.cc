@@ -1,7 +1,6 @@
 #include "host/state_folder.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -105,7 +104,7 @@ fs::path StateFolder::private_folder() const {
 std::vector<File> StateFolder::guard_from_cleaner() const {
   std::vector<File> guards;
   for (const fs::path& folder : std::set{own_, private_folder_for(own_).value_or(own_)})
-    flock(guards.emplace_back(File::open(folder, O_RDONLY | O_DIRECTORY)).descriptor(), LOCK_SH | LOCK_NB);
+    guards.push_back(aliquot::guard_from_cleaner(folder));
   return guards;
 }
 
@@ -125,7 +124,8 @@ void StateFolder::collect() const {
     if (!name.starts_with('.')) {
       File lease = unleased.size() < 256 ? open_own_lease(entry.path()) : File();
       if (is_kept(entry.path()) && has_usable_state(entry.path())) continue;
-      if (lease && lease.try_lock_byte(0) && is_still_lease_of(lease, entry.path()))
+      if (lease && !is_leased(entry.path()) && lease.try_lock_byte(0) &&
+          is_still_lease_of(lease, entry.path()))
         unleased.emplace_back(entry, std::move(lease));
     } else if (std::error_code gone; name.starts_with(kScratchPrefix)) {
       if (entry.last_write_time(gone) < fs::file_time_type::clock::now() - 1h && !gone) remove_quietly(entry);
@@ -135,7 +135,8 @@ void StateFolder::collect() const {
 
   const auto in_use = shares_in_environments();
   for (const auto& [folder, lease] : unleased) {
-    if (in_use.contains(folder) || has_cuda_processes(folder)) continue;
+    // A program that was starting a moment ago may have set its title before its environment was read.
+    if (in_use.contains(folder) || is_leased(folder) || has_cuda_processes(folder)) continue;
     if (!is_kept(folder)) {
       const fs::path scratch = own_ / scratch_name();
       if (rename(folder.c_str(), scratch.c_str()) == 0) remove_quietly(scratch);
@@ -200,7 +201,7 @@ std::optional<Share> StateFolder::create(const ShareName& name, const Limits& li
     write_policy(policy_path(scratch), limits, name.owner);
     write_state(scratch, limits);
     File lease = create_file(lease_in(scratch), "");
-    if (limits.kept) keep_from_cleaner(lease);
+    keep_from_cleaner(lease);
     lease.try_lock_byte(0, Lock::kShared);
     if (rename(scratch.c_str(), folder.c_str()) == 0) {
       if (limits.kept) fsync(File::try_open(own_, O_RDONLY | O_DIRECTORY).descriptor());

@@ -54,7 +54,16 @@ Json json_of(const ShareStatus& share, const Use& use) {
   return json;
 }
 
-Json json_of(const ShareStatus& share) {
+Json json_of(const Process& outsider) {
+  Json json;
+  json["pid"] = outsider.pid;
+  json["owner"] = or_null(outsider.user);
+  json["command"] = or_null(outsider.command);
+  json["memory_used_bytes"] = or_null(outsider.held);
+  return json;
+}
+
+Json json_of(const ShareStatus& share, const std::vector<GpuStatus>& machine) {
   Json json;
   json["name"] = share.name.name;
   json["owner"] = share.owner;
@@ -70,6 +79,12 @@ Json json_of(const ShareStatus& share) {
   json["error"] = or_null(share.problem);
   Json& gpus = json["gpus"] = Json::array();
   for (const Use& use : share.gpus) gpus.push_back(json_of(share, use));
+  Json& unlimited = json["unlimited_processes"] = Json::array();
+  for (const GpuStatus& gpu : machine) {
+    for (const Process& process : gpu.outsiders) {
+      if (process.origin == share.name) unlimited.emplace_back(json_of(process))["gpu"] = gpu.index;
+    }
+  }
   return json;
 }
 
@@ -83,13 +98,7 @@ Json json_of(const GpuStatus& gpu) {
   json["compute_used_percent"] = or_null(gpu.busy_percent);
   json["error"] = or_null(gpu.problem);
   Json& outsiders = json["outside_processes"] = Json::array();
-  for (const Process& process : gpu.outsiders) {
-    Json& each = outsiders.emplace_back();
-    each["pid"] = process.pid;
-    each["owner"] = or_null(process.user);
-    each["command"] = or_null(process.command);
-    each["memory_used_bytes"] = or_null(process.held);
-  }
+  for (const Process& process : gpu.outsiders) outsiders.push_back(json_of(process));
   return json;
 }
 
@@ -99,7 +108,7 @@ std::string format_json(const Survey& survey) {
   Json json;
   json["shares"] = Json::array();
   json["gpus"] = Json::array();
-  for (const ShareStatus& share : survey.shares) json["shares"].push_back(json_of(share));
+  for (const ShareStatus& share : survey.shares) json["shares"].push_back(json_of(share, survey.gpus));
   for (const GpuStatus& gpu : survey.gpus) json["gpus"].push_back(json_of(gpu));
   return json.dump(-1, ' ', true, Json::error_handler_t::replace) + "\n";
 }

@@ -148,6 +148,7 @@ struct Surveyor::Readers {
   CardReader cards;
   Errand<PidsByFolder> environments;
   Errand<std::map<int, std::string>> commands;
+  Errand<std::map<int, std::string>> origins;
 };
 
 Surveyor::Surveyor(Detail detail)
@@ -183,6 +184,26 @@ void Surveyor::add_names(Survey& survey) {
   }
 }
 
+void Surveyor::add_origins(Survey& survey) {
+  std::map<int, std::string> folders;
+  for (const GpuStatus& gpu : survey.gpus) {
+    for (const Process& process : gpu.outsiders) folders.try_emplace(process.pid);
+  }
+  if (folders.empty() || survey.shares.empty()) return;
+  const auto read = [folders]() mutable {
+    for (auto& [pid, folder] : folders) folder = share_descended_from(pid);
+    return folders;
+  };
+  folders = readers_->origins.run(read).value_or(folders);
+  for (GpuStatus& gpu : survey.gpus) {
+    for (Process& process : gpu.outsiders) {
+      for (const ShareStatus& share : survey.shares) {
+        if (share.name.folder_in(root_) == folders[process.pid]) process.origin = share.name;
+      }
+    }
+  }
+}
+
 Survey Surveyor::take() {
   readers_->cards.begin();
   PidsByFolder environments;
@@ -204,6 +225,7 @@ Survey Surveyor::take() {
   std::ranges::sort(survey.shares, {}, &ShareStatus::name);
   for (GpuStatus& gpu : survey.gpus) keep_outsiders(gpu, survey.shares, members);
   add_names(survey);
+  if (detail_ == Detail::kAllProcesses) add_origins(survey);
   return survey;
 }
 

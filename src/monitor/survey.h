@@ -19,6 +19,7 @@ struct Process {
   std::string command;  // with its arguments
   std::optional<Bytes> held;
   Bytes parked = 0;
+  std::optional<ShareName> origin{};  // of an outsider: the share whose job it descends from
 };
 
 // Of a share's processes on a GPU, the later of these counts.
@@ -65,7 +66,7 @@ struct GpuStatus {
   Bytes size = 0;
   std::optional<Bytes> used;           // by everyone, as nvidia-smi shows it
   std::optional<double> busy_percent;  // the driver's figure for the whole card
-  std::vector<Process> outsiders;      // processes in no share
+  std::vector<Process> outsiders;      // processes under no share's limits
   std::string problem;                 // why figures are missing, if they are
 };
 
@@ -81,8 +82,8 @@ ShareStatus read_share(const ShareName& name, const std::string& folder, const s
 // Use it from one thread at a time.
 class Surveyor {
  public:
-  // kCudaProcesses leaves out command lines and the processes that do not use CUDA, which take a pass
-  // through /proc.
+  // kCudaProcesses leaves out command lines, origins and the processes that do not use CUDA, which take a
+  // pass through /proc.
   enum class Detail { kCudaProcesses, kAllProcesses };
 
   // Throws, with the cause, if there is no driver or no GPU.
@@ -96,6 +97,7 @@ class Surveyor {
   struct Readers;
 
   void add_names(Survey& survey);
+  void add_origins(Survey& survey);
 
   Detail detail_;
   std::filesystem::path root_;

@@ -63,7 +63,7 @@ Row row_of(const Process& outsider) {
   if (!outsider.user.empty()) row[1] = printable(outsider.user);
   row[2] = "1";
   row[3] = size_cell(outsider.held);
-  row[row.size() - 2] = "no-share";
+  row[row.size() - 2] = outsider.origin ? "not-limited" : "no-share";
   row.back() = printable(outsider.command);
   return row;
 }
@@ -102,6 +102,13 @@ std::string remarks_on(const Survey& survey) {
       remark(fmt::format("{} of GPU {} is parked in host memory{}", brief(use.parked), use.index,
                          use.parking == Parking::kLacksRoom ? ", and waits for room" : ""));
     }
+    for (const GpuStatus& gpu : survey.gpus) {
+      for (const Process& process : gpu.outsiders) {
+        if (process.origin == share.name)
+          remark(fmt::format("PID {} descends from its job, but is not limited on GPU {}", process.pid,
+                             gpu.index));
+      }
+    }
     if (!share.parking_problem.empty()) remark(share.parking_problem);
     if (share.problem.empty() && !share.gpus.empty()) continue;
     remark(share.problem.empty() ? "none of its GPUs is here or answers" : share.problem);
@@ -113,12 +120,18 @@ std::string remarks_on(const Survey& survey) {
 
 std::string format_table(const Survey& survey, std::optional<size_t> columns) {
   std::map<unsigned, std::vector<Row>> rows;
+  const auto add_outsiders_from = [&](const std::optional<ShareName>& origin) {
+    for (const GpuStatus& gpu : survey.gpus) {
+      for (const Process& outsider : gpu.outsiders) {
+        if (outsider.origin == origin) rows[gpu.index].push_back(row_of(outsider));
+      }
+    }
+  };
   for (const ShareStatus& share : survey.shares) {
     for (const Use* use : uses_to_show(share)) rows[use->index].push_back(row_of(share, *use));
+    add_outsiders_from(share.name);
   }
-  for (const GpuStatus& gpu : survey.gpus) {
-    for (const Process& outsider : gpu.outsiders) rows[gpu.index].push_back(row_of(outsider));
-  }
+  add_outsiders_from(std::nullopt);
 
   Row titles;
   std::ranges::transform(kColumns, titles.begin(), &Column::title);

@@ -4,11 +4,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/environment.h"
 #include "base/process.h"
 #include "host/files.h"
 #include "host/installation.h"
 #include "host/messages.h"
 #include "host/presence.h"
+#include "host/share_files.h"
 #include "mps/daemon.h"
 #include "share/paths.h"
 #include "share/policy.h"
@@ -121,13 +123,14 @@ void enter(const StateFolder& state, const Share& share, const Cards& cards) {
   if (!lock) refuse("--concurrent: another of your commands has been starting or stopping MPS for too long");
   const Daemon daemon = daemon_for(share, cards, folder);
   if (!daemon.is_running()) daemon.start();
-  setenv(kPipeVariable, daemon.folder().c_str(), 1);
+  for (const char* name : {kPipeVariable, kJobMpsVariable}) setenv(name, daemon.folder().c_str(), 1);
 }
 
 void keep(const std::filesystem::path& folder) {
   const Daemon daemon(folder);
   const File office = open_lock(folder / "keeper");
   if (!office.try_lock_byte(0)) return;
+  const File guard = guard_from_cleaner(folder);
   while (true) {
     sleep_for(kLookEvery);
     if (is_needed(daemon)) continue;

@@ -59,4 +59,10 @@ endfunction()
 add_shim(cuda libcuda SOURCES cuda_hooks.cc cuda_routes.cc tenant.cc USES aliquot_adopt aliquot_park)
 add_shim(nvml libnvidia-ml SOURCES nvml_hooks.cc nvml_routes.cc USES aliquot_adopt)
 
+# These keep a job's descendants in its share. Only a preloaded library can, so gpu-manager's has none.
+add_library(shim_exec_hooks OBJECT child_environment.cc exec_buffer.cc exec_hooks.cc job_variables.cc)
+target_link_libraries(shim_exec_hooks PRIVATE aliquot_adopt)
+target_link_libraries(shim_cuda PRIVATE shim_exec_hooks)
+target_link_libraries(traced_cuda PRIVATE shim_exec_hooks)
+
 add_subdirectory(vcuda)

@@ -31,6 +31,7 @@ Row outsider_row(const monitor::Process& process, const monitor::GpuStatus& gpu)
   row.label = fmt::format("pid {}", process.pid);
   row.owner = process.user;
   row.command = process.command;
+  if (process.origin) row.origin = process.origin->label();
   row.use.index = gpu.index;
   row.use.held = process.held.value_or(0);
   row.knows_memory = process.held.has_value();

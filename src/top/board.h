@@ -37,6 +37,7 @@ struct Row {
   std::string owner;
   std::string command;
   std::string problem;
+  std::string origin;  // of an outsider: the share whose job it descends from
   std::vector<int> pids;
 
   // Of a GPU or an outsider it has only the GPU, and the figures that the two flags vouch for.

@@ -153,7 +153,11 @@ void draw_row(Canvas& canvas, int y, const Places& places, const Row& row, bool 
     draw_share_columns(line, row);
     line.left(kCommand, row.command);
   }
-  if (row.kind == Row::Kind::kOutsider) line.onward(kComputeBar, "outside Aliquot: " + row.command, kFaint);
+  if (row.kind == Row::Kind::kOutsider) {
+    const std::string status =
+        row.origin.empty() ? "outside Aliquot" : "from " + row.origin + ", not limited";
+    line.onward(kComputeBar, status + ": " + row.command, kFaint);
+  }
   if (!row.problem.empty())
     line.onward(row.knows_load && !row.is_share() ? kGuarantee : kComputeBar, row.problem, {Colour::kRed});
 }

@@ -115,7 +115,18 @@ def test_a_state_folder_that_cannot_be_made_is_refused(share, tmp_path):
 @pytest.fixture
 def fakes(tmp_path):
     """A PATH on which the programs that hand jobs away only print their arguments."""
-    for name in ["docker", "podman", "sbatch", "srun", "kubectl", "systemd-run", "sudo", "ssh"]:
+    for name in [
+        "docker",
+        "podman",
+        "sbatch",
+        "srun",
+        "kubectl",
+        "systemd-run",
+        "sudo",
+        "ssh",
+        "ollama",
+        "ray",
+    ]:
         (tmp_path / name).write_text('#!/bin/sh\necho "$@"\n')
         (tmp_path / name).chmod(0o755)
     for name in ["sh", "env", "nohup", "echo"]:
@@ -132,11 +143,12 @@ def fakes(tmp_path):
         ["srun", "train"],
         ["kubectl", "apply", "-f", "pod.yaml"],
         ["systemd-run", "train"],
-        ["sudo", "train"],
+        ["sudo", "docker", "run", "image"],
         ["ssh", "node", "train"],
         ["nohup", "env", "A=1", "docker", "run", "image"],
         ["sh", "-c", "cd . && sbatch job.sh"],
-        ["env", "-i", "echo"],
+        ["ollama", "run", "model"],
+        ["ray", "job", "submit", "--", "train"],
     ],
     ids=" ".join,
 )

@@ -9,17 +9,10 @@ import pytest
 from support import MIB, Cuda, barrier, send
 from support.command import output
 from support.simulator import CONTEXT_BYTES, knobs
+from support.unhooked import unhooked
 from support.waiting import until
 
 IN_CONTAINER = {"KUBERNETES_SERVICE_HOST": "set"}
-
-
-def without(*names):
-    """A launcher that drops variables, as a wrapper inside a job might."""
-    script = (
-        f"import os, sys\nfor name in {names}: del os.environ[name]\nos.execvp(sys.argv[1], sys.argv[1:])"
-    )
-    return [sys.executable, "-S", "-c", script]
 
 
 def leftovers(state_dir):
@@ -150,7 +143,7 @@ def test_inside_a_share_the_trials_fit_within_its_limits(doctor, share):
     [
         (["--memory", "200MiB"], [], "GPU 0 limits", "your share has only 200 MiB free"),
         (["--compute", 5], [], "GPU 0 ceiling", "ceiling of 5%"),
-        (["--gpus", 0], ["env", "-u", "CUDA_VISIBLE_DEVICES"], "GPU 1 limits", "does not have this GPU"),
+        (["--gpus", 0], ["env", "CUDA_VISIBLE_DEVICES=0,1"], "GPU 1 limits", "does not have this GPU"),
     ],
 )
 def test_a_trial_that_does_not_fit_in_the_share_is_skipped(doctor, share, flags, then, subject, reason):
@@ -167,18 +160,18 @@ def test_a_paused_share_does_not_hang_it(aliquot, doctor, share):
 
 
 def test_a_share_is_not_in_force_when_the_driver_comes_first(doctor, share, sim):
-    within = [*share("--name", "job"), *without("LD_PRELOAD"), "env", f"LD_LIBRARY_PATH={sim.folder()}"]
+    within = [*share("--name", "job"), *unhooked(LD_PRELOAD=None, LD_LIBRARY_PATH=sim.folder())]
     finding = doctor(within=within, env=IN_CONTAINER).says("failed", "share")
     assert finding.startswith("'job' is not in force in this container: programs get the driver's own")
 
 
 def test_a_share_is_not_in_force_without_its_libraries(doctor, share):
-    within = [*share(), *without("LD_PRELOAD", "LD_LIBRARY_PATH")]
+    within = [*share(), *unhooked(LD_PRELOAD=None, LD_LIBRARY_PATH=None)]
     assert "libcuda.so" in doctor(within=within).says("failed", "share")
 
 
 def test_a_share_without_its_preload_is_warned_of(doctor, share):
-    report = doctor(within=[*share(), *without("LD_PRELOAD")])
+    report = doctor(within=[*share(), *unhooked(LD_PRELOAD=None)])
     assert "only through LD_LIBRARY_PATH" in report.says("warning", "share")
 
 

@@ -114,9 +114,7 @@ TEST_F(CheckCommand, ARefusalNamesTheCommandTheCauseAndTheRightWay) {
                     HasSubstr("--device aliquot/share=NAME")));
   EXPECT_THAT(refusal_of_line("sbatch job.sh"),
               AllOf(HasSubstr("scheduler"), HasSubstr("--wrap 'aliquot run")));
-  EXPECT_THAT(refusal_of_line("doas train"), AllOf(HasSubstr("LD_PRELOAD"), HasSubstr("doas aliquot run")));
-  EXPECT_THAT(refusal_of_line("env -i train"),
-              AllOf(HasSubstr("LD_PRELOAD"), HasSubstr("env -i aliquot run")));
+  EXPECT_THAT(refusal_of_line("ollama run model"), AllOf(HasSubstr("daemon"), HasSubstr("ollama serve")));
 }
 
 TEST_F(CheckCommand, CommandsThatHandTheJobOverAreRefused) {
@@ -140,17 +138,18 @@ TEST_F(CheckCommand, CommandsThatHandTheJobOverAreRefused) {
                            "tmux new train",
                            "apptainer exec --nv image.sif train",
                            "singularity instance start x",
+                           "ray job submit --address a -- train",
                            "mpirun -H a,b train"}) {
     EXPECT_THAT(refusal_of_line(line), HasSubstr("limits would not apply")) << line;
   }
 }
 
-TEST_F(CheckCommand, CommandsThatDropThePreloadAreRefused) {
+TEST_F(CheckCommand, CommandsThatOnlyChangeTheEnvironmentOrTheUserPass) {
   for (const char* line :
        {"sudo -E train", "su - ci", "pkexec train", "env - train", "env -vi train",
         "env --ignore-environment train", "env -u HOME -u LD_PRELOAD train", "env -uLD_PRELOAD train",
         "env --unset=LD_PRELOAD train", "env A=1 LD_PRELOAD=x train"}) {
-    EXPECT_THAT(refusal_of_line(line), HasSubstr("drops LD_PRELOAD")) << line;
+    EXPECT_EQ(refusal_of_line(line), "") << line;
   }
 }
 
@@ -164,7 +163,9 @@ TEST_F(CheckCommand, HarmlessUsesPass) {
                            "kubectl -n team get pods",
                            "sbatch --help",
                            "ssh -V",
-                           "sudo --version",
+                           "ollama serve",
+                           "ray start --head",
+                           "ray job list",
                            "systemd-run -u x --scope train",
                            "mpirun -np 2 train",
                            "apptainer build a b",
@@ -185,7 +186,8 @@ TEST_F(CheckCommand, LooksThroughWrappers) {
   for (const std::string wrapper :
        {"env A=1 B=2", "env -C /tmp --", "nohup", "nice -n 5", "nice -5", "time -f %e",
         "timeout -s KILL -k5 1h", "stdbuf -oL -e 0", "setsid -w", "taskset -c 0-3", "taskset 0x3",
-        "numactl -N 0 --membind=0", "systemd-run --scope -p A=1", "nohup nice timeout 5 env A=1"}) {
+        "numactl -N 0 --membind=0", "systemd-run --scope -p A=1", "sudo -u ci A=1", "env -i",
+        "nohup nice timeout 5 env A=1"}) {
     EXPECT_THAT(refusal_of_line(wrapper + " docker run image"), StartsWith("`docker run`")) << wrapper;
     EXPECT_EQ(refusal_of_line(wrapper + " train docker run"), "") << wrapper;
   }
@@ -193,15 +195,14 @@ TEST_F(CheckCommand, LooksThroughWrappers) {
 }
 
 TEST_F(CheckCommand, LooksIntoShellScripts) {
-  for (const char* script :
-       {"docker run image", "cd /data && A=1 exec docker 'run' image", "make;(sbatch job)",
-        "true # note\nssh host", "if true; then sudo train; fi", "sh -c \"docker \\\n run image\"",
-        "unset LD_PRELOAD; train", "export LD_PRELOAD=x; train", "LD_PRELOAD= train", "exec -c train"}) {
+  for (const char* script : {"docker run image", "cd /data && A=1 exec docker 'run' image",
+                             "make;(sbatch job)", "true # note\nssh host", "if true; then srun train; fi",
+                             "sh -c \"docker \\\n run image\"", "su - ci -c 'ssh host'"}) {
     EXPECT_THAT(refusal({"bash", "-eo", "pipefail", "-lc", script}), HasSubstr("limits would not")) << script;
   }
   for (const char* script :
        {"", "echo 'a; docker run' \"; ssh\" \\; sudo", "train # ; ssh host", "command -v sudo",
-        "LD_PRELOAD=$LD_PRELOAD:x train", "cat <<END\nssh host\nEND", "echo 'open"}) {
+        "unset LD_PRELOAD; train", "exec -c train", "cat <<END\nssh host\nEND", "echo 'open"}) {
     EXPECT_EQ(refusal({"sh", "-c", script}), "") << script;
   }
 }
@@ -232,25 +233,25 @@ TEST_F(CheckCommand, FollowsInterpreterLines) {
     EXPECT_EQ(checked.program, script);
     EXPECT_THAT(checked.warning, Optional(StartsWith(interpreter + " is statically linked"))) << line;
   }
-  EXPECT_THAT(refusal({scratch_.write("script", "#!/usr/bin/env -S -i python\n")}), StartsWith("`env -i`"));
+  EXPECT_THAT(refusal({scratch_.write("script", "#!/usr/bin/env -S -i sbatch\n")}), StartsWith("`sbatch`"));
   EXPECT_EQ(refusal({scratch_.write("loop", "#!" + folder("loop"))}), "");
 }
 
-TEST_F(CheckCommand, ASetIdProgramIsRefusedOnlyIfItChangesTheCallersIdentity) {
+TEST_F(CheckCommand, ASetIdProgramIsWarnedOfOnlyIfItChangesTheCallersIdentity) {
   if (!can_grant_privileges()) GTEST_SKIP() << "needs root, on a mount that honours set-uid";
-  const auto refusal_with = [](const fs::path& program, uid_t user, gid_t group, unsigned mode) {
+  const auto warning_with = [](const fs::path& program, uid_t user, gid_t group, unsigned mode) {
     EXPECT_EQ(chown(program.c_str(), user, group), 0);
     fs::permissions(program, static_cast<fs::perms>(mode));
-    return refusal({"nohup", program});
+    return check_command({"nohup", program}).warning.value_or("");
   };
   const fs::path program = ordinary("program");
-  EXPECT_EQ(refusal_with(program, getuid(), getgid(), 06755), "");
-  EXPECT_THAT(refusal_with(program, getuid() + 1, getgid(), 04755), HasSubstr("is set-uid"));
-  EXPECT_THAT(refusal_with(program, getuid(), getgid() + 1, 02755), HasSubstr("is set-gid"));
-  EXPECT_EQ(refusal_with(scratch_.write("script", "#!/bin/sh\n"), getuid() + 1, getgid(), 04755), "");
+  EXPECT_EQ(warning_with(program, getuid(), getgid(), 06755), "");
+  EXPECT_THAT(warning_with(program, getuid() + 1, getgid(), 04755), HasSubstr("is set-uid"));
+  EXPECT_THAT(warning_with(program, getuid(), getgid() + 1, 02755), HasSubstr("is set-gid"));
+  EXPECT_EQ(warning_with(scratch_.write("script", "#!/bin/sh\n"), getuid() + 1, getgid(), 04755), "");
 }
 
-TEST_F(CheckCommand, AProgramWithFileCapabilitiesIsRefusedUnlessTheCallerIsRoot) {
+TEST_F(CheckCommand, AProgramWithFileCapabilitiesIsWarnedOfUnlessTheCallerIsRoot) {
   const fs::path program = ordinary("program");
   vfs_cap_data capabilities{};
   capabilities.magic_etc = VFS_CAP_REVISION_2 | VFS_CAP_FLAGS_EFFECTIVE;
@@ -259,9 +260,9 @@ TEST_F(CheckCommand, AProgramWithFileCapabilitiesIsRefusedUnlessTheCallerIsRoot)
       setxattr(program.c_str(), "security.capability", &capabilities, sizeof(capabilities), 0) != 0) {
     GTEST_SKIP() << "needs root, on a mount that honours file capabilities";
   }
-  EXPECT_EQ(refusal({program}), "");
+  EXPECT_EQ(check_command({program}).warning.value_or(""), "");
   ASSERT_EQ(setresuid(1, 0, 0), 0);
-  const std::string message = refusal({program});
+  const std::string message = check_command({program}).warning.value_or("");
   ASSERT_EQ(setresuid(0, 0, 0), 0);
   EXPECT_THAT(message, HasSubstr("has file capabilities"));
 }

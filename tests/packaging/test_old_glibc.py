@@ -52,6 +52,26 @@ def test_calls_reach_the_driver_and_a_hooks_exception_is_caught(installations, o
     assert "gone/policy" in ended.stderr
 
 
+@pytest.mark.parametrize("way", ["execvp", "execveat", "posix_spawn", "system"])
+def test_a_child_with_no_environment_gets_its_share_back(installations, old_glibc, tmp_path, way):
+    source = REPOSITORY / "tests/shim/programs/starter.c"
+    starter = compile_for(old_glibc, tmp_path / "starter", source, "-pthread")
+    library = installations["tarball"].prefix / "lib/aliquot/libcuda.so.1"
+    command = [starter, way, "", shutil.which("printenv"), "ALIQUOT_SHARE"]
+    environment = {"LD_PRELOAD": library, "ALIQUOT_SHARE": tmp_path}
+    assert output(*loader_of(old_glibc), *command, env=environment) == f"{tmp_path}\n"
+
+
+def test_posix_spawn_is_the_current_version(installations, old_glibc, tmp_path):
+    source = REPOSITORY / "tests/shim/programs/starter.c"
+    starter = compile_for(old_glibc, tmp_path / "starter", source, "-pthread")
+    (tmp_path / "text").write_text("exit 0\n")
+    (tmp_path / "text").chmod(0o755)
+    command = [*loader_of(old_glibc), starter, "posix_spawn", "", tmp_path / "text"]
+    library = installations["tarball"].prefix / "lib/aliquot/libcuda.so.1"
+    assert run(*command, env={"LD_PRELOAD": library}).returncode == run(*command).returncode != 0
+
+
 @pytest.mark.release
 def test_a_release_runs_the_demo_in_a_root_that_has_nothing_else(packages, old_glibc, tmp_path):
     tarball = Tarball(packages, tmp_path)

@@ -8,10 +8,11 @@ import shutil
 import pytest
 from installers import REPOSITORY, Deb, Tarball, binaries_under, files_under, packager, succeed
 from support.command import output, run
+from support.interposed import INTERPOSED
 
 CUDA, NVML = r"cu(dbg)?[A-Z]\w*", r"nvml[A-Z]\w*"
 EXPORTS = {
-    "libcuda.so.1": CUDA,
+    "libcuda.so.1": "|".join([CUDA, *INTERPOSED]),
     "libnvidia-ml.so.1": NVML,
     "libcuda.so": None,
     "libnvidia-ml.so": None,

@@ -9,6 +9,7 @@ import pytest
 from support import GIB, MIB, Cuda, Nvml, code_of, nvml
 from support import cuda_types as cu
 from support.command import output
+from support.interposed import INTERPOSED
 from support.simulator import CONTEXT_BYTES, knobs
 
 EXPORT_LISTS = Path(__file__).parents[2] / "codegen" / "exports"
@@ -35,7 +36,8 @@ def on_driver(aliquot, sim):
 def test_a_library_exports_all_of_the_drivers_names_and_nothing_else(build_dir, library, prefix):
     exported = exports_of(build_dir / "lib" / "aliquot" / f"{library}.so.1")
     assert exported >= set((EXPORT_LISTS / f"{library}.txt").read_text().split())
-    assert [name for name in exported if not name.startswith(prefix)] == []
+    others = {name for name in exported if not name.startswith(prefix)}
+    assert others == (INTERPOSED if library == "libcuda" else set())
 
 
 def preloaded():
@@ -45,7 +47,7 @@ def preloaded():
 @pytest.mark.parametrize("age", ["older", None, "newer"])
 def test_a_job_sees_exactly_the_installed_drivers_exports(jobs, sim, on_driver, age):
     for path in jobs.run(preloaded, **on_driver(age)):
-        assert exports_of(path) == exports_of(sim.folder(age) / Path(path).name)
+        assert exports_of(path) - INTERPOSED == exports_of(sim.folder(age) / Path(path).name)
 
 
 def use_an_older_driver():

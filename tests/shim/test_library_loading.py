@@ -13,6 +13,7 @@ import pytest
 from support import GIB, Cuda, Nvml, code_of
 from support import cuda_types as cu
 from support.builds import SHARED, compile_c
+from support.interposed import INTERPOSED
 
 PROGRAMS = Path(__file__).with_name("programs")
 LIBRARIES = ["libcuda.so.1", "libnvidia-ml.so.1", "libcuda.so", "libnvidia-ml.so"]
@@ -22,7 +23,7 @@ CONTROL = "vcuda/libcuda-control.so"
 ALLOWED_IMPORTS = """
 __assert_fail __cxa_atexit __errno_location __stack_chk_fail __tls_get_addr abort aligned_alloc chmod
 clock_gettime clone closedir dl_iterate_phdr dlerror dlopen dlsym environ fchmod fcntl free getenv geteuid
-getpid gettext madvise malloc memchr memcmp memcpy memmove memset mkdir mmap munmap opendir posix_fallocate
+getauxval getpid gettext madvise malloc memchr memcmp memcpy memmove memset mkdir mmap munmap opendir posix_fallocate
 prctl pthread_create pthread_detach pthread_mutex_lock pthread_mutex_trylock pthread_mutex_unlock pthread_once
 pthread_self pthread_key_create pthread_setspecific
 pthread_setname_np pthread_sigmask readdir readlink realloc realpath rename rmdir secure_getenv
@@ -72,7 +73,8 @@ def test_the_library_for_gpu_manager_exports_both_apis_and_nothing_else(built):
     def exports(name):
         return set(output("nm", "-D", "--defined-only", "--format=just-symbols", built / name).stdout.split())
 
-    assert {"cuInit", "nvmlInit_v2"} < exports(CONTROL) == exports(LIBRARIES[0]) | exports(LIBRARIES[1])
+    both = exports(LIBRARIES[0]) | exports(LIBRARIES[1])
+    assert {"cuInit", "nvmlInit_v2"} < exports(CONTROL) - INTERPOSED == both - INTERPOSED
 
 
 @both_sets
