@@ -79,7 +79,7 @@ class Library {
       refuse("{} is not an NVIDIA driver library: it has no {}* functions", driver_.string(), prefix_);
     // The functions of libc that it interposes stay.
     for (const std::string& name : exported_functions(library, "")) {
-      if (!name.starts_with(prefix_)) names.insert(name);
+      if (!name.starts_with("cu") && !name.starts_with("nvml")) names.insert(name);
     }
     return copy_with_exports(library, names);
   }
