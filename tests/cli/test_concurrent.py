@@ -57,6 +57,24 @@ def test_mps_starts_with_the_first_share_and_stops_after_the_last(jobs, share, s
     assert nothing_is_left(state_dir) and not is_alive(daemon)
 
 
+def test_a_child_with_no_environment_finds_the_same_mps(share):
+    own, childs = output(
+        *share("--concurrent"), "sh", "-c", f"echo ${PIPES}; env -i printenv {PIPES}"
+    ).split()
+    assert own == childs
+
+
+@pytest.mark.skipif(not shutil.which("systemd-tmpfiles"), reason="systemd-tmpfiles is not installed")
+def test_a_cleaner_leaves_the_files_of_a_running_mps(jobs, share, state_dir):
+    folder = Path(jobs.start(hold_a_gib, prefix=share("--concurrent")).receive())
+    until(lambda: daemons(state_dir))
+    wait_for_rounds(until(lambda: keepers(state_dir))[0], 1)
+    files = set(folder.iterdir())
+    # The job guards only the folder above, and the cleaner does not ask about the one that it is given.
+    run("systemd-tmpfiles", "--clean", "-", input=f"e {folder.parent} - - - 0\n")
+    assert set(folder.iterdir()) == files
+
+
 def test_the_clients_of_one_share_divide_one_quota(jobs, share, sim):
     prefix = share("--concurrent", "--name", "team", "--memory", "4GiB")
     workers = [Worker(jobs, prefix) for _ in range(3)]

@@ -128,5 +128,7 @@ def test_a_container_gets_its_code_and_the_drivers_path_from_whoever_wrote_its_f
 def test_a_cleaner_leaves_the_private_folders_name_taken(member, state):
     libraries = libraries_of(member(SECOND))
     folder = private_folder(state, SECOND)
+    shutil.rmtree(libraries)
+    (folder / "stale").touch()
     run("systemd-tmpfiles", "--clean", "-", input=f"e {folder} - - - 0\n")
-    assert not libraries.exists() and libraries.parent.exists()
+    assert not (folder / "stale").exists() and libraries.parent.exists()

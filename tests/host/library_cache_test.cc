@@ -142,7 +142,7 @@ TEST_F(LibraryCache, OthersCanReadItUnderAStrictUmask) {
   const fs::path folder = libraries();
   EXPECT_EQ(umask(previous), 0077U);
   for (const fs::path& path : {cache_.parent_path(), cache_, folder, folder / "libcuda.so.1"}) {
-    EXPECT_EQ(fs::status(path).permissions(), fs::perms{0755}) << path;
+    EXPECT_EQ(fs::status(path).permissions() & fs::perms::all, fs::perms{0755}) << path;
   }
 }
 

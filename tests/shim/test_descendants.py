@@ -265,7 +265,7 @@ def test_a_cleaner_that_deletes_the_libraries_lifts_no_limit(jobs, job, total, s
     assert server.result() == seen
 
 
-# A shell in the middle stays the parent. bash closes descriptors above 9, where dash cannot.
+# This shell stays the parent, and closes the lease that `run` passed on.
 CLOSING = ["bash", "-c", 'exec 200>&- 201>&-; "$@"; exit', "-"]
 
 

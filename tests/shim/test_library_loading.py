@@ -23,9 +23,9 @@ CONTROL = "vcuda/libcuda-control.so"
 ALLOWED_IMPORTS = """
 __assert_fail __cxa_atexit __errno_location __stack_chk_fail __tls_get_addr abort aligned_alloc chmod
 clock_gettime clone closedir dl_iterate_phdr dlerror dlopen dlsym environ fchmod fcntl free getenv geteuid
-getauxval getpid gettext madvise malloc memchr memcmp memcpy memmove memset mkdir mmap munmap opendir posix_fallocate
+getpid gettext madvise malloc memchr memcmp memcpy memmove memset mkdir mmap munmap opendir posix_fallocate
 prctl pthread_create pthread_detach pthread_mutex_lock pthread_mutex_trylock pthread_mutex_unlock pthread_once
-pthread_self pthread_key_create pthread_setspecific
+getauxval pthread_self pthread_key_create pthread_setspecific
 pthread_setname_np pthread_sigmask readdir readlink realloc realpath rename rmdir secure_getenv
 sigfillset strchr strcmp strerror strlen strncmp strtoul syscall unlink write
 """
