@@ -5,6 +5,14 @@
 
 namespace aliquot::memory {
 
+namespace {
+
+constinit thread_local std::uint64_t refusals = 0;
+
+}  // namespace
+
+std::uint64_t refusals_in_this_thread() { return refusals; }
+
 Charge::Charge(const Memberships& shares, std::string uuid, std::function<Bytes()> card_size)
     : uuid_(std::move(uuid)), card_size_(std::move(card_size)) {
   for (const auto& share : shares) entries_.emplace_back(*share, share->state.account_for(uuid_));
@@ -89,6 +97,7 @@ void Charge::note_peak() {
 
 // The share with the least room made it, and the shares within that one suffered it.
 void Charge::note_refusal() {
+  ++refusals;
   const auto room = [](const Entry& entry) { return entry.ledger.quota() - entry.ledger.total(); };
   for (auto entry = std::ranges::min_element(entries_, {}, room); entry != entries_.end(); ++entry)
     count_refusal(entry->account);
@@ -99,9 +108,5 @@ void Charge::forget_the_dead() {
 }
 
 Bytes Charge::own() const { return entries_.front().account.usage[entries_.front().share.slot].held; }
-
-void Charge::show(Flag flag, bool is_set) {
-  for (Entry& entry : entries_) entry.account.usage[entry.share.slot].*flag = is_set ? 1 : 0;
-}
 
 }  // namespace aliquot::memory

@@ -8,6 +8,9 @@
 
 namespace aliquot::memory {
 
+// How many of this thread's calls a quota has made fail.
+std::uint64_t refusals_in_this_thread();
+
 // What this process is charged on one GPU, in every share that encloses it.
 class Charge {
  public:
@@ -30,8 +33,10 @@ class Charge {
   // What this process is charged.
   Bytes own() const;
 
-  using Flag = std::atomic<std::uint8_t> layout::Usage::*;
-  void show(Flag flag, bool is_set);
+  template <class Value>
+  void show(std::atomic<Value> layout::Usage::*field, std::type_identity_t<Value> value) {
+    for (Entry& entry : entries_) entry.account.usage[entry.share.slot].*field = value;
+  }
 
  private:
   struct Entry {

@@ -12,6 +12,11 @@ inline size_t product(size_t first, size_t second) {
   return __builtin_mul_overflow(first, second, &result) ? kMostBytes : result;
 }
 
+inline size_t size_of_pitched(size_t width, size_t height) {
+  constexpr Bytes kPitchAlignment = 512;
+  return product(round_up(to_bytes(width), kPitchAlignment), height);
+}
+
 // For the two- and three-dimensional descriptors, legacy ones too. Formats other than plain numbers count as
 // a byte for each channel.
 template <class Descriptor>

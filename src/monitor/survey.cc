@@ -70,9 +70,10 @@ void read_state(const std::string& folder, const StateReader& state, layout::Acc
     }
     use.tallies = tallies_in(account, Clock::now());
     for (const auto& [slot, pid] : living) {
-      const Bytes held = std::clamp<Bytes>(account.usage[slot].held, 0, kMostBytes);
-      if (held > 0 || account.usage[slot].has_context != 0)
-        add_process(state, slot, {pid, "", "", held}, use);
+      const layout::Usage& usage = account.usage[slot];
+      const Bytes held = std::clamp<Bytes>(usage.held, 0, kMostBytes);
+      if (held > 0 || usage.has_context != 0)
+        add_process(state, slot, {pid, "", "", held, 0, usage.is_estimated != 0, usage.control}, use);
     }
     std::ranges::sort(use.processes, {}, &Process::pid);
   }
@@ -148,6 +149,7 @@ struct Surveyor::Readers {
   CardReader cards;
   Errand<PidsByFolder> environments;
   Errand<std::map<int, std::string>> commands;
+  Errand<std::map<int, std::string>> origins;
 };
 
 Surveyor::Surveyor(Detail detail)
@@ -183,6 +185,26 @@ void Surveyor::add_names(Survey& survey) {
   }
 }
 
+void Surveyor::add_origins(Survey& survey) {
+  std::map<int, std::string> folders;
+  for (const GpuStatus& gpu : survey.gpus) {
+    for (const Process& process : gpu.outsiders) folders.try_emplace(process.pid);
+  }
+  if (folders.empty() || survey.shares.empty()) return;
+  const auto read = [folders]() mutable {
+    for (auto& [pid, folder] : folders) folder = share_descended_from(pid);
+    return folders;
+  };
+  folders = readers_->origins.run(read).value_or(folders);
+  for (GpuStatus& gpu : survey.gpus) {
+    for (Process& process : gpu.outsiders) {
+      for (const ShareStatus& share : survey.shares) {
+        if (share.name.folder_in(root_) == folders[process.pid]) process.origin = share.name;
+      }
+    }
+  }
+}
+
 Survey Surveyor::take() {
   readers_->cards.begin();
   PidsByFolder environments;
@@ -204,6 +226,7 @@ Survey Surveyor::take() {
   std::ranges::sort(survey.shares, {}, &ShareStatus::name);
   for (GpuStatus& gpu : survey.gpus) keep_outsiders(gpu, survey.shares, members);
   add_names(survey);
+  if (detail_ == Detail::kAllProcesses) add_origins(survey);
   return survey;
 }
 

@@ -63,7 +63,7 @@ Row row_of(const Process& outsider) {
   if (!outsider.user.empty()) row[1] = printable(outsider.user);
   row[2] = "1";
   row[3] = size_cell(outsider.held);
-  row[row.size() - 2] = "no-share";
+  row[row.size() - 2] = outsider.origin ? "not-limited" : "no-share";
   row.back() = printable(outsider.command);
   return row;
 }
@@ -98,9 +98,25 @@ std::string remarks_on(const Survey& survey) {
       text += printable(fmt::format("{}/{}: {}", share.owner, share.name.name, what)) + "\n";
     };
     for (const Use& use : share.gpus) {
+      for (const Process& process : use.processes) {
+        const auto of_process = [&](const char* what) {
+          remark(fmt::format("PID {} on GPU {}: {}", process.pid, use.index, what));
+        };
+        if (process.is_estimated) of_process("its memory is estimated from the sizes that it asks CUDA for");
+        if (process.control == layout::Control::kNone) of_process("its GPU time is not limited");
+        if (process.control == layout::Control::kHoldLaunches && !share.concurrent)
+          of_process("its kernels cannot be pre-empted, so its launches are held instead");
+      }
       if (use.parked == 0) continue;
       remark(fmt::format("{} of GPU {} is parked in host memory{}", brief(use.parked), use.index,
                          use.parking == Parking::kLacksRoom ? ", and waits for room" : ""));
+    }
+    for (const GpuStatus& gpu : survey.gpus) {
+      for (const Process& process : gpu.outsiders) {
+        if (process.origin == share.name)
+          remark(fmt::format("PID {} descends from its job, but is not limited on GPU {}", process.pid,
+                             gpu.index));
+      }
     }
     if (!share.parking_problem.empty()) remark(share.parking_problem);
     if (share.problem.empty() && !share.gpus.empty()) continue;
@@ -113,12 +129,18 @@ std::string remarks_on(const Survey& survey) {
 
 std::string format_table(const Survey& survey, std::optional<size_t> columns) {
   std::map<unsigned, std::vector<Row>> rows;
+  const auto add_outsiders_from = [&](const std::optional<ShareName>& origin) {
+    for (const GpuStatus& gpu : survey.gpus) {
+      for (const Process& outsider : gpu.outsiders) {
+        if (outsider.origin == origin) rows[gpu.index].push_back(row_of(outsider));
+      }
+    }
+  };
   for (const ShareStatus& share : survey.shares) {
     for (const Use* use : uses_to_show(share)) rows[use->index].push_back(row_of(share, *use));
+    add_outsiders_from(share.name);
   }
-  for (const GpuStatus& gpu : survey.gpus) {
-    for (const Process& outsider : gpu.outsiders) rows[gpu.index].push_back(row_of(outsider));
-  }
+  add_outsiders_from(std::nullopt);
 
   Row titles;
   std::ranges::transform(kColumns, titles.begin(), &Column::title);

@@ -17,6 +17,9 @@ constexpr std::string_view kVersion = "aliquot-state 1\n";
 constexpr size_t kMostProcesses = 1024;
 constexpr size_t kMostGpus = 16;
 
+// How a process's work is kept off the GPU.
+enum class Control : std::uint8_t { kUnknown, kPreempt, kHoldLaunches, kNone };
+
 // What one process does on one GPU. Only that process writes it.
 struct alignas(64) Usage {
   std::atomic<Bytes> held;
@@ -27,7 +30,7 @@ struct alignas(64) Usage {
   std::atomic<float> load;   // its recent fraction of the GPU's time, as of load_at
   std::atomic<float> claim;  // how much of a time slice its queue would fill, from 0 to 1
   std::atomic<std::uint8_t> has_context;
-  std::atomic<std::uint8_t> is_unhooked;   // it runs work that does not pass Aliquot's libcuda
+  std::atomic<Control> control;
   std::atomic<std::uint8_t> is_estimated;  // it is charged the sizes that it asks CUDA for
   std::atomic<std::uint32_t> has_gaps;     // it launches too slowly to keep the GPU busy
   std::atomic<Time> wants_until;           // it has work, running or held, unless this time has passed

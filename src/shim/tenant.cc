@@ -76,7 +76,7 @@ void KernelObserver::note_unhooked_work(const std::string& uuid) {
   Tenant* tenant = joined();
   if (tenant == nullptr) return;
   tenant->steward.rule_out("it uses the GPU past Aliquot's libcuda, as Vulkan and OpenCL do");
-  tenant->quota.gpus.find(uuid).charge().show(&layout::Usage::is_unhooked, true);
+  tenant->quota.gpus.find(uuid).charge().show(&layout::Usage::control, layout::Control::kNone);
   if (std::ranges::any_of(tenant->shares,
                           [&](const auto& share) { return share->limits().compute.on(uuid).has_value(); })) {
     complain(

@@ -49,7 +49,7 @@ void* TracedCall::target() {
 }
 
 void TracedCall::finish(trace::Number result) {
-  const bool is_own_answer = !went_to_driver_ && answer_ != result;
+  const bool is_own_answer = (!went_to_driver_ && answer_ != result) || refusals() != refusals_before_;
   recording_.finish(result, time_held() - held_before_, is_own_answer && is_refusal(result));
 }
 

@@ -27,8 +27,10 @@ struct Traced {
 // Generated.
 extern constinit const Traced traced_library;
 
-// Each library says how long Aliquot has held this thread, and which of Aliquot's own answers are refusals.
+// Each library says how long Aliquot has held this thread, how often a quota has made the driver fail
+// for it, and which of Aliquot's own answers are refusals.
 Duration time_held();
+std::uint64_t refusals();
 bool is_refusal(trace::Number result);
 
 class TracedCall {
@@ -57,6 +59,7 @@ class TracedCall {
   bool went_to_driver_ = false;
   std::optional<trace::Number> answer_;
   Duration held_before_ = time_held();
+  std::uint64_t refusals_before_ = refusals();
   trace::Recording recording_;
 };
 

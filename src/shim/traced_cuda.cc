@@ -1,6 +1,7 @@
 #include "shim/traced_cuda.h"
 
 #include "compute/pacer.h"
+#include "memory/charge.h"
 #include "shim/traced_call.h"
 #include "trace/record/images.h"
 #include "trace/record/writer.h"
@@ -24,6 +25,8 @@ unsigned name_all(const Handle* handles, unsigned room, Owner owner, auto& get_c
 }  // namespace
 
 Duration time_held() { return compute::time_held_in_this_thread(); }
+
+std::uint64_t refusals() { return memory::refusals_in_this_thread(); }
 
 bool is_refusal(trace::Number result) { return result != CUDA_SUCCESS; }
 

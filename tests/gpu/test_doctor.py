@@ -1,17 +1,14 @@
 """`aliquot doctor` on the real driver."""
 
-import json
 import os
 import subprocess
-import sys
 import time
 
 import pytest
 from support.findings import Report
+from support.unhooked import unhooked
 
 pytestmark = pytest.mark.gpu
-
-KEPT = ("ALIQUOT_", "CUDA_", "LD_", "PATH")
 
 
 def first_tried(report):
@@ -47,14 +44,8 @@ def test_a_paused_share_does_not_hang_it(aliquot):
 
 
 def test_a_share_that_has_lost_its_libraries_is_not_in_force(aliquot):
-    # A wrapper inside the job that goes back to the environment from before the share, but for its variable.
-    script = (
-        "import json, os, sys\n"
-        "env = json.loads(sys.argv[1]) | {'ALIQUOT_SHARE': os.environ['ALIQUOT_SHARE']}\n"
-        "os.execve(sys.argv[2], sys.argv[2:], env)"
-    )
-    before = json.dumps({name: value for name, value in os.environ.items() if name.startswith(KEPT)})
-    report = Report(aliquot, "run", "--", sys.executable, "-c", script, before, aliquot, "doctor")
+    before = {name: os.environ.get(name) for name in ("LD_PRELOAD", "LD_LIBRARY_PATH")}
+    report = Report(aliquot, "run", "--", *unhooked(**before), aliquot, "doctor")
     assert "the driver's own" in report.says("failed", "share")
 
 

@@ -1,6 +1,10 @@
 """Unchanged frameworks give the same results in a share, and both limits hold them."""
 
+import json
+
 import pytest
+from support import MIB
+from support.command import output
 
 from .frameworks import CEILING, FRAMEWORKS, QUOTA_MIB, Trial
 from .memory import expect_full
@@ -58,6 +62,19 @@ def test_the_quota_refuses_with_the_usual_error_and_work_goes_on(trial, name, fi
     assert FRAMEWORKS[name].refusal in (filled.refusal or ""), trial.limited.describe(str(filled))
     expect_full(trial.limited, filled.held_mib, QUOTA_MIB, FRAMEWORKS[name].slack_mib)
     assert trial.digest_after_refusal.result() == trial.digest.result()
+
+
+@pytest.mark.parametrize("name", ["torch_eager", "torch_expandable_segments", "torch_malloc_async", "jax"])
+def test_ps_shows_what_the_driver_lists(trial, name, aliquot, card, figure):
+    trial.digest_after_refusal.result()
+    shares = json.loads(output(aliquot, "ps", "--json", env=trial.limited.environment))["shares"]
+    shown = {each["pid"]: each for share in shares for each in share["gpus"][0]["processes"]}[
+        trial.limited.pid
+    ]
+    listed = card.held_mib(trial.limited)
+    figure(name, f"ps {shown['memory_used_bytes'] / MIB:.0f} MiB, NVML {listed}")
+    assert shown["memory_used_bytes"] / MIB == pytest.approx(listed, abs=2)
+    assert not shown["memory_estimated"]
 
 
 @every_framework

@@ -43,6 +43,7 @@ class Worker:
                 start_new_session=True,
             )
         self.pid = self._process.pid
+        self.environment = env
         threading.Thread(target=self._read_replies, daemon=True).start()
 
     def wait_until_ready(self):

@@ -28,7 +28,7 @@ def pieces_until_refused(take):
 
 def draw(path, gpu):
     driver = Cuda(path)
-    barrier(pieces_until_refused(lambda: driver.cuSimulatorTakeGraphicsMemory(gpu, PIECE)))
+    barrier(pieces_until_refused(lambda: driver.simulatorTakeGraphicsMemory(gpu, PIECE)))
 
 
 def open_by_path(path, gpu):
@@ -123,6 +123,14 @@ def test_where_requests_cannot_be_read_the_sizes_asked_for_are_charged(jobs, sha
 def test_estimated_memory_needs_no_context(jobs, share, requests):
     worker = Worker(jobs, share("--memory", QUOTA), knobs(requests=requests), device=None)
     assert worker.run(fill, "virtual-handle") == [QUOTA // PIECE, cu.OUT_OF_MEMORY]
+
+
+def test_ps_says_whose_memory_is_estimated(jobs, share, aliquot):
+    prefix = share("--name", "job")
+    counted, estimated = Worker(jobs, prefix), Worker(jobs, prefix, knobs(requests="none"))
+    shown = {each["pid"]: each["memory_estimated"] for each in listed(aliquot)["processes"]}
+    assert shown == {counted.pid: False, estimated.pid: True}
+    assert f"PID {estimated.pid} on GPU 0: its memory is estimated" in output(aliquot, "--simulate", "ps")
 
 
 def test_estimated_memory_ends_with_its_context(jobs, share):

@@ -149,9 +149,9 @@ def test_an_enormous_request_is_refused_and_does_not_wrap_the_ledger(worker, siz
 def test_a_heap_is_charged_and_refused_at_the_launch_that_takes_it(worker, sim):
     allocating = worker.function("allocating", ptx.WITH_MALLOC)
     worker.cuCtxSetLimit(cu.LIMIT_HEAP, GIB)
-    ballast = worker.alloc(GIB)
+    ballast, held = worker.alloc(GIB), sim.held()
     assert code_of(worker.launch, allocating) == cu.OUT_OF_MEMORY
-    assert sim.held() == CONTEXT_BYTES + GIB
+    assert sim.held() == held
     worker.free(ballast)
     worker.launch(allocating)
     assert sim.held() > CONTEXT_BYTES + GIB

@@ -165,12 +165,12 @@ def test_no_share_takes_the_room_between_the_check_and_the_restore(machine):
 
 
 def test_an_allocation_that_is_under_way_goes_first(machine):
-    worker, rival = machine.model(), machine.worker("rival", env=knobs(block="cuMemAlloc_v2"))
+    worker, rival = machine.model(), machine.worker("rival", env=knobs(block="kernelAllocateMemory@2"))
     machine.does("park job")
     machine.fill(ROOM_FOR_ONE)
-    before = machine.sim.calls("cuMemAlloc_v2")
+    before = machine.sim.calls("kernelAllocateMemory")
     rival.begin(try_to_allocate, 400 * MIB)
-    assert eventually(lambda: machine.sim.calls("cuMemAlloc_v2") > before)
+    assert eventually(lambda: machine.sim.calls("kernelAllocateMemory") > before)
     worker.begin(serve_request)
     assert machine.comes_to("no-room")
     machine.sim.unblock()

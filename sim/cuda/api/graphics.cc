@@ -5,7 +5,7 @@
 namespace sim::cuda {
 
 // The GPU is one of the machine's, whichever CUDA sees.
-extern "C" CUresult cuSimulatorTakeGraphicsMemory(int gpu, size_t size) {
+extern "C" CUresult simulatorTakeGraphicsMemory(int gpu, size_t size) {
   return result_of([&] {
     require(gpu >= 0 && gpu < kGpus);
     initialize();

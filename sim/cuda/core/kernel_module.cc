@@ -51,6 +51,8 @@ class KernelModule {
     if (kind == kDevice)
       object.gpu = kGpus - static_cast<int>(static_cast<const DeviceParameters*>(parameters)->instance);
     if (size != nullptr) {
+      static CallSite site("kernelAllocateMemory");
+      if (const auto injected = site.enter()) return static_cast<Status>(*injected);
       object.size = round_up(*size, kPageBytes);
       if (!tenant().take(object.gpu, object.size)) return kNoMemory;
       *size = object.size;
