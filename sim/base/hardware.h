@@ -50,6 +50,9 @@ inline constexpr Nanos kKernelGap = 1300ns;
 inline constexpr Nanos kShortestKernel = 1us;
 inline constexpr Nanos kTurn = 2100us;
 inline constexpr Nanos kSwitch = 170us;
+// How long the requests to pause and to resume channels take, and how far into them they act.
+inline constexpr Nanos kPauseCost = 600us, kPauseActsAfter = 450us;
+inline constexpr Nanos kResumeCost = 350us, kResumeActsAfter = 300us;
 inline constexpr std::uint64_t kQueueDepth = 1020;
 
 }  // namespace sim

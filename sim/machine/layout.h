@@ -106,6 +106,8 @@ struct Layout {
   // revision * schedules.size() + the index of the current schedule. Each slot writes two of them.
   std::atomic<std::uint64_t> current;
   std::array<Settings, kGpus> settings;
+  // The kernel module's lock for all GPUs. Each request books the next free stretch of time.
+  std::atomic<Nanos> lock_free_at;
   std::array<Slot, kSlots> slots;
   std::array<CallCount, 1024> call_counts;
   std::array<Export, kExports> exports;

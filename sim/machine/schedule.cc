@@ -9,7 +9,8 @@ namespace {
 using Phase = Lane::Phase;
 
 bool wants_gpu(const Lane& lane) {
-  return lane.phase == Phase::kArrive || lane.phase == Phase::kSpin || lane.phase == Phase::kRun;
+  return !lane.is_paused &&
+         (lane.phase == Phase::kArrive || lane.phase == Phase::kSpin || lane.phase == Phase::kRun);
 }
 
 }  // namespace
@@ -105,6 +106,13 @@ void Engine::open_gate(std::uint32_t stream) {
     if (lane.stream != stream || lane.phase != Phase::kGate) continue;
     lane.phase = Phase::kTimer;
     lane.ready_at = schedule_.time;
+  }
+  settle();
+}
+
+void Engine::set_paused(std::uint32_t stream, bool is_paused) {
+  for (Lane& lane : schedule_.lanes) {
+    if (lane.stream == stream) lane.is_paused = is_paused;
   }
   settle();
 }

@@ -75,13 +75,14 @@ class Meter {
 
 // A stream that has unfinished operations.
 struct Lane {
-  enum class Phase : std::uint32_t { kTimer, kAwait, kGate, kArrive, kSpin, kRun };
+  enum class Phase : std::uint16_t { kTimer, kAwait, kGate, kArrive, kSpin, kRun };
 
   Owner owner;
   std::uint32_t stream = 0;
   int gpu = 0;
   std::uint32_t head = 0;
   Phase phase = Phase::kGate;
+  bool is_paused = false;  // Its channels are disabled.
   std::uint64_t done = 0;
   std::uint64_t submitted = 0;
   Nanos ready_at{};
@@ -129,6 +130,7 @@ class Engine {
   // Adds one operation to a stream. `lane` says where to start if the stream is idle.
   void submit(const Lane& lane);
   void open_gate(std::uint32_t stream);
+  void set_paused(std::uint32_t stream, bool is_paused);
 
  private:
   Op& head_of(const Lane& lane) const;

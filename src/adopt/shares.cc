@@ -68,7 +68,7 @@ std::vector<Variables> variables_of_ancestors() {
 
 void enter_described(const Variables& variables, Shares& shares) {
   Limits limits = limits_from(variables, driver::uuids_in_cuda_order);
-  // Only the outermost share takes turns, yet the others would make way for this one.
+  // Within another share, HAMi's priority is that share's business.
   if (!shares.folders.empty()) limits.priority = Priority::kNormal;
   const auto cache = variables.find(kSharedCacheVariable);
   const bool is_named = cache != variables.end();

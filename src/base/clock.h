@@ -8,10 +8,19 @@ namespace aliquot {
 
 using namespace std::chrono_literals;
 
-// CLOCK_MONOTONIC: every process of a machine reads the same time, so it can be shared in files.
-using Clock = std::chrono::steady_clock;
-using Time = Clock::time_point;
-using Duration = Clock::duration;
+using Time = std::chrono::steady_clock::time_point;
+using Duration = std::chrono::steady_clock::duration;
+
+// CLOCK_MONOTONIC without the offset of a time namespace. Every process of a machine reads the same time, so
+// it can be shared in files.
+struct Clock {
+  static Time now() { return std::chrono::steady_clock::now() - offset(); }
+  // For a system call that takes a deadline.
+  static Duration in_own_namespace(Time time) { return time.time_since_epoch() + offset(); }
+
+ private:
+  static Duration offset();
+};
 
 // Safe for any `factor`, such as one that another process wrote. The result stops at 73 years either way, so
 // that it can still be added to a time, and is zero for NaN.
@@ -31,6 +40,8 @@ inline bool is_near(Time time, Time now, Duration within) {
 // None of these is a cancellation point, because the driver calls in which they wait are not.
 void sleep_for(Duration duration);
 void sleep_while(const std::atomic<std::uint32_t>& word, std::uint32_t value);
+// This one may also return early.
+void sleep_while(const std::atomic<std::uint32_t>& word, std::uint32_t value, Duration longest);
 void wake_sleepers(const std::atomic<std::uint32_t>& word);
 
 }  // namespace aliquot

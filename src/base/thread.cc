@@ -4,6 +4,7 @@
 
 #include <cerrno>
 #include <csignal>
+#include <cstring>
 
 #include "base/file.h"
 
@@ -18,6 +19,12 @@ void start_thread(const char* name, void* (*body)(void*), void* argument) {
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
   errno = error;
   if (error != 0) throw_errno("cannot start a thread");
+  // The new thread cannot do this itself: behind a real-time thread on its only CPU, it would never run.
+  const sched_param ordinary{};
+  pthread_setschedparam(thread, SCHED_OTHER, &ordinary);
+  cpu_set_t any{};
+  std::memset(&any, 0xff, sizeof any);
+  pthread_setaffinity_np(thread, sizeof any, &any);
   pthread_setname_np(thread, name);
   pthread_detach(thread);
 }

@@ -15,14 +15,14 @@ bool CardWatch::has_others_memory(const layout::Account& own) const {
   return difference > kLeastForOthers || difference < -kLeastForOthers;
 }
 
-std::optional<Company> CardWatch::look(const layout::Account& own, Time now) {
+std::optional<OtherUsers> CardWatch::look(const layout::Account& own, Time now) {
   next_look_ = now + OthersActivity::kReadEvery;
   if (card_ == nullptr) card_ = driver::open_card(uuid_);
   nvmlUtilization_t rates{};
   if (card_ == nullptr || real::nvmlDeviceGetUtilizationRates(card_, &rates) != NVML_SUCCESS)
     return std::nullopt;
   const Duration own_time(std::clamp<std::int64_t>(own.gpu_time, 0, INT64_MAX / 4));
-  return Company{others_.add({now, rates.gpu / 100.0, own_time}), has_others_memory(own)};
+  return OtherUsers{others_.add({now, rates.gpu / 100.0, own_time}), has_others_memory(own)};
 }
 
 }  // namespace aliquot::compute

@@ -15,7 +15,7 @@ class CardWatch {
   explicit CardWatch(std::string uuid) : uuid_(std::move(uuid)) {}
 
   bool is_due(Time now) const { return now >= next_look_; }
-  std::optional<Company> look(const layout::Account& own, Time now);
+  std::optional<OtherUsers> look(const layout::Account& own, Time now);
 
  private:
   bool has_others_memory(const layout::Account& own) const;

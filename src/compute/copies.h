@@ -2,7 +2,7 @@
 
 // Tells copies within one GPU, which are work, from those over the bus, during which the GPU is free.
 
-#include "compute/lane.h"
+#include "compute/stream_tracker.h"
 
 namespace aliquot::compute {
 

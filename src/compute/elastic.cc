@@ -83,7 +83,7 @@ bool OthersActivity::needs_closer_look(double own, Time now) {
   return now < look_ends_;
 }
 
-Activity OthersActivity::add(const Reading& reading) {
+OthersLoad OthersActivity::add(const Reading& reading) {
   const Time now = reading.at;
   if (!readings_.empty()) peak_ -= kPeakFadeSpeed * ratio(now - readings_.back().at, 1s);
   readings_.push_back(reading);
@@ -97,13 +97,13 @@ Activity OthersActivity::add(const Reading& reading) {
   return {recent, peak_, needs_closer_look(own, now)};
 }
 
-double elastic_target(const Terms& terms, const std::optional<Company>& company, bool takes_turns) {
+double elastic_target(const Terms& terms, const std::optional<OtherUsers>& company, bool takes_turns) {
   if (!company) return terms.lowest_ceiling;
   if (!company->is_present) return terms.ceiling;
   const auto bounded = [&](double rate) { return std::clamp(rate, terms.lowest_ceiling, terms.ceiling); };
   // A guarantee is of time that the share really runs, and beside outsiders it is charged for more.
   // The peak counts, because the more the share runs, the less of the others it sees.
-  const Activity& activity = company->activity;
+  const OthersLoad& activity = company->activity;
   const double overlap = std::min(kOverlapPerActivity * activity.peak, 1.0);
   const double needed = takes_turns ? 0 : terms.guarantee / (1 - kLostInOverlap * overlap);
   const double least = bounded(std::min(needed, kMostForGuarantee));

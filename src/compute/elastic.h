@@ -13,15 +13,15 @@
 namespace aliquot::compute {
 
 // The fraction of the time in which others have work.
-struct Activity {
+struct OthersLoad {
   double recent = 0;  // over about the last second
   double peak = 0;    // which fades slowly
   bool needs_closer_look = false;
 };
 
 // What can be told of the card's other users.
-struct Company {
-  Activity activity;
+struct OtherUsers {
+  OthersLoad activity;
   bool is_present = true;  // They hold memory, so they may have work at any moment.
 };
 
@@ -35,7 +35,7 @@ class OthersActivity {
 
   static constexpr Duration kReadEvery = 100ms;
 
-  Activity add(const Reading& reading);
+  OthersLoad add(const Reading& reading);
 
  private:
   // Fractions of the time.
@@ -56,7 +56,7 @@ class OthersActivity {
 
 // There is no `company` if NVML does not tell. `takes_turns` says that other shares can be seen, whose time
 // is then not charged to this one.
-double elastic_target(const Terms& terms, const std::optional<Company>& company, bool takes_turns);
+double elastic_target(const Terms& terms, const std::optional<OtherUsers>& company, bool takes_turns);
 
 // One step from a ceiling that was last moved at `moved_at`, which may be any time.
 double elastic_step(double ceiling, double target, Time moved_at, Time now);

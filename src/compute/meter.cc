@@ -1,128 +1,105 @@
 #include "compute/meter.h"
 
 #include <algorithm>
-#include <utility>
+
+#include "compute/elastic.h"
+#include "compute/scheduler.h"
+#include "share/load.h"
 
 namespace aliquot::compute {
 namespace {
 
-constexpr Duration kTimeSlice = 2ms;
-constexpr double kLeftBySwitches = 0.91;
-// MPS starts each launch this much later than the bare driver does, and the GPU is idle meanwhile.
-constexpr Duration kGapUnderMps = 500ns;
-// Charged in full, concurrent shares whose ceilings add up to 100 would rest in turn, and hardly overlap.
-constexpr double kChargedInOverlap = 0.98;
-
-// An older claim is from a process that has been stopped or killed.
-constexpr Duration kFreshFor = 10ms;
-
-// After this long for each neighbour, a launch may be stuck on something other than the GPU.
-constexpr Duration kLongLaunch = 100ms;
-
-// A longer gap between samples means that this process was stopped, and its queue ran dry meanwhile.
-constexpr Duration kLongestGap = 100ms;
-
-// A poll this slow waited for a driver call that was itself waiting for the GPU.
-constexpr Duration kBlockedPoll = 1ms;
-
-constexpr float kLeastOfLeftover = 0.001F;
-constexpr float kMostOfLeftover = 0.99F;
-
-// A leftover's weight is its part beside one share that is in turn. A full one dates from its own turn.
-// Work that only trickles uses room that the other leaves, and so takes far less from it than it gets done.
-double weight_in_overlap(const Claim& claim, bool is_own) {
-  if (!claim.is_leftover || claim.weight >= 1) return 1;
-  const double part = is_own ? claim.weight : claim.weight * claim.weight;
-  return part / (1 - part);
-}
+// One run and one rest. Beside other busy shares, runs are about as long as turns, so that they add few
+// switches.
+constexpr Duration kPeriod = 50ms, kContendedPeriod = 150ms;
+// A shorter rest would mostly be the cost of pausing.
+constexpr Duration kShortestRest = 10ms;
+// What an idle share can save up, and so the most by which it can run ahead of its ceiling.
+constexpr Duration kMostSaved = 15ms;
+// Waking once more for less than this is not worth it.
+constexpr Duration kShortestRun = 200us;
 
 }  // namespace
 
-float claim_weight(std::int64_t queued, Duration launch_cost) {
-  const std::chrono::duration<float> backlog = launch_cost * std::max<std::int64_t>(queued, 1);
-  return std::clamp(backlog / kTimeSlice, 0.01F, 1.0F);
-}
+Meter::Meter(Membership& share, const std::string& uuid)
+    : share_(share),
+      uuid_(uuid),
+      account_(share.state.account_for(uuid)),
+      applied_(&share.last_limits()),
+      terms_(*applied_, uuid) {}
 
-float chance_without_progress(Duration age, Duration launch_cost) {
-  // A launch takes about twice as long while it shares the GPU. Far beyond that, it is waiting for its slice.
-  const float usual = std::chrono::duration<float>(2 * launch_cost) / std::max<Duration>(age, 1us);
-  return 0.03F * std::clamp(usual * usual, 0.05F, 1.0F);
-}
+const Terms& Meter::follow_policy(Time now) {
+  // No real debt is so long, and garbage must not stop the share for ever.
+  constexpr Duration kLongestRest = 24h;
+  if (const Time paid = account_.paid_until; paid < Time{} - kLongestRest || paid > now + kLongestRest)
+    account_.paid_until = now;
 
-float weight_of_leftover(std::int64_t finished, Duration interval, Duration age, Duration launch_cost) {
-  constexpr Duration kSeenToFinish = 300us;  // in most intervals
-  const float done = std::chrono::duration<float>(finished * launch_cost) / std::max<Duration>(interval, 1us);
-  if (launch_cost < kSeenToFinish) return std::clamp(done, kLeastOfLeftover, kMostOfLeftover);
-  if (age > 2 * launch_cost) return kLeastOfLeftover;
-  // Long kernels may run beside the next share's for all of its turn.
-  return launch_cost < kTimeSlice ? kMostOfLeftover : 0.5F;
-}
-
-Duration sampling_interval(double rate, bool is_alone) {
-  // A wake-up costs 10 to 25 us of CPU.
-  constexpr Duration kShortest = 500us, kWithoutCeiling = 1250us;
-  return is_alone ? std::max(scaled(kWithoutCeiling, rate), kShortest) : kShortest;
-}
-
-Duration delay_for_backlog(std::int64_t queued, Duration age, Duration launch_cost) {
-  constexpr Duration kLeast = 500us, kMost = 2ms;
-  // Then the launches are not like the recent ones, or one is stuck and others may have to help it.
-  if (age > 2 * launch_cost) return {};
-  const Duration delay = scaled(launch_cost, static_cast<double>(queued - 1) / 4);
-  return delay < kLeast ? Duration{} : std::min(delay, kMost);
-}
-
-double part_of_gpu(const Claim& own, std::span<const Claim> others) {
-  const auto is_sound = [&](const Claim& other) {
-    return is_near(other.busy_at, own.busy_at, kFreshFor) && other.running_since >= Time{} &&
-           other.weight > 0;
-  };
-  const Duration long_launch = kLongLaunch * std::ranges::count_if(others, is_sound);
-  const auto is_long = [&](const Claim& claim) { return claim.busy_at - claim.running_since > long_launch; };
-  double sliced = own.is_concurrent ? 0 : own.weight, together = own.is_concurrent ? own.weight : 0;
-  double useful = 1, overlap = weight_in_overlap(own, true);
-  for (const Claim& other : others) {
-    // Sharing the charge with another share that is merely stuck would lift this one's ceiling.
-    if (!is_sound(other) || (!other.is_own_share && is_long(other) && !is_long(own))) continue;
-    (other.is_concurrent ? together : sliced) += std::min(other.weight, 1.0F);
-    const bool overlaps = own.is_concurrent && other.is_concurrent;
-    if (overlaps) overlap += weight_in_overlap(other, false);
-    // A turn is charged in full, however long the last one's work stays pending.
-    if (other.is_own_share || (overlaps && (own.is_leftover || other.is_leftover))) continue;
-    useful = std::min(useful, overlaps ? kChargedInOverlap : kLeftBySwitches);
+  if (const Limits& limits = share_.limits(now); &limits != applied_) {
+    applied_ = &limits;
+    terms_ = Terms(limits, uuid_);
   }
-  together = std::min(together, 1.0);
-  const double weight = own.is_concurrent ? together * weight_in_overlap(own, true) / overlap : own.weight;
-  return useful * weight / (sliced + together);
+  // An elastic ceiling is wherever the share's processes have moved it.
+  const double shared = account_.rate;
+  const double rate =
+      shared > terms_.lowest_ceiling ? std::min(shared, terms_.ceiling) : terms_.lowest_ceiling;
+  if (rate != rate_ || !has_set_rate_) set_rate(rate, now);
+  return terms_;
 }
 
-Duration Meter::add(const Sample& sample, double part) {
-  const Duration polling = std::min(sample.ended - sample.began, kLongestGap);
-  const Duration gap = sample.began - last_ended_ + polling;
-  Duration busy{};
-  if (sample.running_since) {
-    busy = *sample.running_since <= last_ended_ ? gap : std::min(gap, kLongestGap);
-  } else if (was_busy_) {
-    // What the last interval of a burst misses, the first one makes up for, but only at the usual length.
-    busy = sample.delay / 2 + (polling > kBlockedPoll ? polling : Duration{});
-  }
-  const std::int64_t launches = sample.finished - std::exchange(finished_, sample.finished);
-  if (sample.is_concurrent) busy -= launches * kGapUnderMps;
-  busy = scaled(std::max(busy, Duration{}), part);
-  last_ended_ = sample.ended;
-  was_busy_ = sample.running_since.has_value();
-
-  recent_time_ += busy;
-  recent_launches_ += static_cast<double>(launches);
-  if (recent_launches_ > 1024 || (recent_time_ > 16ms && recent_launches_ > 4)) {
-    recent_time_ /= 2;
-    recent_launches_ /= 2;
-  }
-  return busy;
+// Debt is kept as a time of rest, so the first process to see a new ceiling converts it.
+void Meter::set_rate(double rate, Time now) {
+  has_set_rate_ = true;
+  rate_ = rate;
+  const double old_rate = account_.rate.exchange(rate);
+  if (old_rate == rate || !(old_rate > 0 && old_rate <= 1)) return;
+  const Duration balance = std::min(scaled(now - account_.paid_until.load(), old_rate), kMostSaved);
+  account_.paid_until = now - scaled(balance, 1 / rate);
+  if (account_.turns.rests_until.load() > now) account_.turns.rests_until = account_.paid_until.load();
 }
 
-Duration Meter::launch_cost() const {
-  return scaled(recent_time_ + 500us, 1 / std::max(recent_launches_, 0.5));
+void Meter::move_elastic_ceiling(double target, Time now) {
+  set_rate(elastic_step(rate_, target, account_.rate_moved_at.exchange(now), now), now);
+}
+
+void Meter::spend(Duration busy, bool is_contended, Time now) {
+  if (!has_ceiling()) return;
+  // A share keeps what it earns while it waits for its turn.
+  const Duration saving = scaled(kMostSaved, 1 / rate_) + (is_contended ? 2 * kTurn : Duration{});
+  const Time full = now - busy - saving;
+  Time paid = account_.paid_until;
+  while (!account_.paid_until.compare_exchange_weak(paid, std::max(paid, full) + scaled(busy, 1 / rate_))) {
+  }
+}
+
+void Meter::charge(Duration busy, bool is_contended, Time now) {
+  if (busy <= Duration{}) return;
+  if (!is_near(account_.clocked_until, now, 2 * kTurn)) spend(busy, is_contended, now);
+  add_load(account_.usage[share_.slot], busy, now);
+  count_gpu_time(account_, busy, now);
+}
+
+void Meter::charge_by_clock(Time since, bool is_contended, Time now) {
+  if (has_ceiling())
+    spend(now - std::clamp(account_.clocked_until.exchange(now), since, now), is_contended, now);
+}
+
+Meter::Verdict Meter::judge(bool is_contended, Time now) {
+  if (!has_ceiling()) return {};
+  const Time paid = account_.paid_until;
+  const Duration rest = std::max(scaled(is_contended ? kContendedPeriod : kPeriod, 1 - rate_), kShortestRest);
+  // Another GPU's rest is not much longer than its own would be.
+  const Time latest = std::max(paid, now + 10 * kContendedPeriod);
+  if (const Time end = account_.turns.rests_until; now < end && end <= latest) return {true, false, end};
+
+  // At full use, the rest that it owes grows by (1 - rate) / rate in each moment.
+  const Duration run = scaled(rest - (paid - now), rate_ / (1 - rate_));
+  if (run > kShortestRun || paid <= now) return {false, false, now + std::max(run, kShortestRun)};
+
+  // Work on one GPU may be waiting for work on another, so GPUs with the same ceiling rest together.
+  for (layout::Account* account : share_.state.accounts()) {
+    if (account == &account_ || account->rate == rate_) account->turns.rests_until = paid;
+  }
+  return {true, true, paid};
 }
 
 }  // namespace aliquot::compute

@@ -1,12 +1,10 @@
 #include "compute/sampler.h"
 
 #include <sys/prctl.h>
-#include <unistd.h>
-
-#include <cstdlib>
 
 #include "base/log.h"
 #include "base/thread.h"
+#include "compute/switcher.h"
 #include "driver/gate.h"
 
 namespace aliquot::compute {
@@ -14,36 +12,23 @@ namespace {
 
 constexpr double kSpread = 0.75;  // of the mean interval, either way
 
-// Waking takes some microseconds more.
-constexpr Duration kMarkAllBeforeSample = 5us;
-
-constexpr Duration kSleepAfterIdle = 20ms;
-
-constinit std::atomic<Sampler*> started{};
-
 }  // namespace
 
 void Sampler::start() {
-  if (owner_ != 0) return;
-  woken_at_ = Clock::now();
-  set_working(true);
   random_ = static_cast<std::uint64_t>(Clock::now().time_since_epoch().count());
   const auto body = [](void* self) -> void* {
     static_cast<Sampler*>(self)->run();
     return nullptr;
   };
   start_thread("aliquot", body, this);
-  owner_ = getpid();
-  if (started.exchange(this) == nullptr) std::atexit(stop_at_exit);
+  has_stopped_ = false;
 }
 
-void Sampler::stop_at_exit() {
-  Sampler& sampler = *started;
-  if (sampler.owner_ != getpid()) return;  // A forked child has no such thread.
-  sampler.exiting_ = true;
-  sampler.wake_now();
+void Sampler::stop() {
+  is_stopping_ = true;
+  wake_now();
   // Bounded, because the thread may be waiting for a driver call that another thread never leaves.
-  for (const Time end = Clock::now() + 1s; !sampler.stopped_ && Clock::now() < end;) sleep_for(100us);
+  for (const Time end = Clock::now() + 1s; !has_stopped_ && Clock::now() < end;) sleep_for(100us);
 }
 
 void Sampler::set_working(bool is_working) const {
@@ -52,9 +37,9 @@ void Sampler::set_working(bool is_working) const {
 
 void Sampler::wake_now() {
   woken_at_ = Clock::now();
-  if (asleep_.exchange(0) == 0) return;
+  if (is_asleep_.exchange(0) == 0) return;
   set_working(true);
-  wake_sleepers(asleep_);
+  wake_sleepers(is_asleep_);
 }
 
 // From 0 to 1.
@@ -64,8 +49,9 @@ double Sampler::next_random() {
 }
 
 Duration Sampler::mean_interval() const {
-  Duration mean = sampling_interval(1, true);
-  for_each_pacer([&](const Pacer& pacer) { mean = std::min(mean, pacer.wanted_interval()); });
+  Duration mean = kUsualInterval;
+  gpus_.for_each(
+      [&](GovernedGpu& gpu) { mean = std::min(mean, gpu.governor.sampling_interval(Clock::now())); });
   return mean;
 }
 
@@ -74,69 +60,78 @@ Duration Sampler::next_interval() {
   return scaled(mean_interval(), 1 - kSpread + 2 * kSpread * next_random());
 }
 
-// A given moment is the likelier to fall in an interval the longer that is.
-Duration Sampler::interval_in_progress() {
+// As if it had been sampling all along, so that work after a rest is charged like any other. A given moment
+// is the likelier to fall in an interval the longer that is.
+Duration Sampler::rest_of_interval() {
   Duration interval = next_interval();
   while (interval < scaled(mean_interval(), (1 + kSpread) * next_random())) interval = next_interval();
-  return interval;
+  return scaled(interval, next_random());
 }
 
-void Sampler::wait_for_sample(Duration interval) {
-  Duration delay = Duration::max();
-  for_each_pacer([&](const Pacer& pacer) { delay = std::min(delay, pacer.allowed_delay()); });
-  const Time due = Clock::now() + delay + interval;
-  for_each_pacer([&](Pacer& pacer) { pacer.expect_sample(due - kMarkAllBeforeSample, delay); });
-  sleep_for(delay + interval);
+bool Sampler::wants_sample(const GovernedGpu& gpu) const {
+  if (gpu.device < 0 || gpu.governor.is_preempted()) return false;
+  return gpu.governor.wants_samples() || gpu.uses_video || streams_.has_any(gpu.device);
+}
+
+bool Sampler::any_wants_sample() const {
+  bool found = false;
+  gpus_.for_each([&](const GovernedGpu& gpu) { found = found || wants_sample(gpu); });
+  return found;
+}
+
+void Sampler::sample(GovernedGpu& gpu) {
+  Governor& governor = gpu.governor;
+  governor.begin_sample(Clock::now());
+  const Sample sample = streams_.sample(gpu.device);
+  const Time now = Clock::now();
+  if (gpu.work_switch.holds_launches() && streams_.take_progress(gpu.device))
+    shares_.front()->state.note_progress(now);
+
+  const double video = gpu.video.fraction(now);
+  const Duration interval = now - std::exchange(gpu.sampled_at, now);
+  governor.add_sample(sample, gpu.uses_video ? scaled(std::min<Duration>(interval, 1s), video) : Duration{},
+                      now);
+  gpu.uses_video = video > 0;
+
+  for (size_t level = 0; level < shares_.size(); ++level) {
+    if (!gpu.card_watches[level].is_due(now) || !governor.is_elastic(level)) continue;
+    const auto others = gpu.card_watches[level].look(shares_[level]->state.account_for(gpu.uuid), now);
+    governor.move_elastic_ceiling(
+        level,
+        [&](const Terms& terms, bool takes_turns) { return elastic_target(terms, others, takes_turns); },
+        now);
+  }
+  switcher_.reschedule(governor);
 }
 
 void Sampler::sample_until_idle() {
-  // As if it had been sampling all along, so that work after a rest is charged like any other.
-  Duration interval = interval_in_progress();
-  const Time start = woken_at_.load() - scaled(interval, next_random());
-  for_each_pacer([&](Pacer& pacer) { pacer.start_sampling(start); });
-  interval -= Clock::now() - start;
-
-  std::int64_t submitted = 0;
-  for (Time last_work = Clock::now(); Clock::now() - last_work < kSleepAfterIdle;
+  for (Duration interval = rest_of_interval() - (Clock::now() - woken_at_.load());;
        interval = next_interval()) {
-    wait_for_sample(interval);
+    sleep_for(interval);
     const driver::OwnPass pass;
-    if (exiting_ || !pass) return;
+    if (is_stopping_ || !pass) return;
     if (CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED; !std::exchange(is_relaxed_, true))
       real::cuThreadExchangeStreamCaptureMode(&mode);
-    const std::int64_t submitted_before = std::exchange(submitted, 0);
-    bool has_work = false, must_rest = true;
-    for_each_pacer([&](Pacer& pacer) {
-      pacer.sample();
-      submitted += pacer.submitted();
-      has_work = has_work || pacer.has_work();
-      must_rest = must_rest && pacer.is_in_debt(Clock::now());
+    gpus_.for_each([&](GovernedGpu& gpu) {
+      if (wants_sample(gpu)) sample(gpu);
     });
-    if (has_work || submitted != submitted_before) {
-      last_work = Clock::now();
-    } else if (must_rest) {
-      return;
-    }
+    if (!any_wants_sample()) return;
   }
 }
 
 void Sampler::sleep_until_work() {
-  // A launch counts its work and then reads asleep_; this does the reverse, so one sees the other.
-  asleep_ = 1;
-  bool has_work = false;
-  for_each_pacer([&](Pacer& pacer) {
-    pacer.stop_sampling();
-    has_work = has_work || pacer.has_work();
-  });
-  if ((has_work && !driver::gate.is_shut()) || exiting_) wake_now();
-  if (asleep_ != 0) set_working(false);
-  if (asleep_ == 0) set_working(true);  // A launch came in between.
-  sleep_while(asleep_, 1);
+  // A launch notes its work and then reads is_asleep_; this does the reverse, so one sees the other.
+  is_asleep_ = 1;
+  if ((any_wants_sample() && !driver::gate.is_shut()) || is_stopping_) wake_now();
+  if (is_asleep_ != 0) set_working(false);
+  if (is_asleep_ == 0) set_working(true);  // A launch came in between.
 }
 
 void Sampler::run() {
   prctl(PR_SET_TIMERSLACK, 1000UL);  // nanoseconds; by default a sleep may last 50 us longer
-  while (!exiting_) {
+  while (true) {
+    sleep_while(is_asleep_, 1);
+    if (is_stopping_) break;
     try {
       sample_until_idle();
       sleep_until_work();
@@ -145,7 +140,7 @@ void Sampler::run() {
       woken_at_ = Clock::now();
     }
   }
-  stopped_ = true;
+  has_stopped_ = true;
 }
 
 }  // namespace aliquot::compute

@@ -1,58 +1,54 @@
 #pragma once
 
-#include <sys/types.h>
+#include <atomic>
 
-#include "base/lazy.h"
-#include "compute/pacer.h"
+#include "compute/governed_gpu.h"
+#include "compute/streams.h"
 
 namespace aliquot::compute {
 
-using Pacers = std::array<Lazy<Pacer>, driver::kMostDevices>;
+class Switcher;
 
-// A thread that samples every pacer at random intervals while any has work, and otherwise
-// sleeps until the next launch. It stops at exit, before the driver's own exit handlers run.
+// The thread that asks the driver, at random intervals, whether the process has work. It sleeps while there
+// is none, or while that is paused.
 class Sampler {
  public:
-  Sampler(const Memberships& shares, const Pacers& pacers) : shares_(shares), pacers_(pacers) {}
+  Sampler(const Memberships& shares, const GovernedGpus& gpus, const Streams& streams, Switcher& switcher)
+      : shares_(shares), gpus_(gpus), streams_(streams), switcher_(switcher) {}
 
-  // Does nothing the second time. The caller keeps two threads from starting it at once.
   void start();
+  // Returns once it makes no more calls to the driver.
+  void stop();
 
-  // Call it after work has been counted in a pacer.
+  // Call it after work has been noted in a tracker.
   void wake() {
-    if (asleep_.load() != 0) [[unlikely]]
+    if (is_asleep_.load() != 0) [[unlikely]]
       wake_now();
   }
 
-  const std::atomic<bool>& exiting() const { return exiting_; }
-
  private:
-  static void stop_at_exit();
   void wake_now();
   void set_working(bool is_working) const;
-  void run();
+  bool wants_sample(const GovernedGpu& gpu) const;
+  bool any_wants_sample() const;
+  void sample(GovernedGpu& gpu);
   void sample_until_idle();
   void sleep_until_work();
+  void run();
+
   double next_random();
   Duration mean_interval() const;
   Duration next_interval();
-  Duration interval_in_progress();
-  void wait_for_sample(Duration interval);
-
-  template <class Visit>
-  void for_each_pacer(const Visit& visit) const {
-    for (const Lazy<Pacer>& slot : pacers_) {
-      if (Pacer* pacer = slot.peek()) visit(*pacer);
-    }
-  }
+  Duration rest_of_interval();
 
   const Memberships& shares_;
-  const Pacers& pacers_;
-  pid_t owner_ = 0;
-  std::atomic<std::uint32_t> asleep_{};
+  const GovernedGpus& gpus_;
+  const Streams& streams_;
+  Switcher& switcher_;
+  std::atomic<std::uint32_t> is_asleep_{1};
   std::atomic<Time> woken_at_{};
-  std::atomic<bool> exiting_{};
-  std::atomic<bool> stopped_{};
+  std::atomic<bool> is_stopping_{};
+  std::atomic<bool> has_stopped_{true};
   bool is_relaxed_ = false;
   std::uint64_t random_ = 0;
 };

@@ -8,7 +8,9 @@ namespace {
 struct Remembered {
   const Streams* owner;
   std::uint64_t epoch;
-  Target target;
+  CUstream stream;
+  StreamTracker::Key key;
+  StreamTracker* tracker;
 };
 constinit thread_local std::array<Remembered, 4> remembered{};
 
@@ -20,8 +22,8 @@ bool depends_on_context(CUstream stream) {
   return stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
 }
 
-Lane::Key key_of(const driver::Stream& stream) {
-  Lane::Key key{stream.context, 0};
+StreamTracker::Key key_of(const driver::Stream& stream) {
+  StreamTracker::Key key{stream.context, 0};
   if (real::cuStreamGetId(stream.handle, &key.stream_id) != CUDA_SUCCESS) {
     // Drivers before CUDA 12 have no ids.
     key.stream_id = stream.handle == CU_STREAM_PER_THREAD ? pthread_self()
@@ -32,38 +34,71 @@ Lane::Key key_of(const driver::Stream& stream) {
 
 }  // namespace
 
-std::optional<Target> Streams::find(CUstream stream) {
+StreamTracker* Streams::find(CUstream stream) {
   Remembered& last = remembered[hash(stream) >> 62];
   const std::uint64_t epoch = epoch_;
-  if (last.owner == this && last.epoch == epoch && last.target.stream == stream && !is_any_capture_open() &&
-      last.target.lane->serves(last.target.key) &&
-      (!depends_on_context(stream) || driver::current_context() == last.target.key.context)) [[likely]] {
-    return last.target;
+  if (last.owner == this && last.epoch == epoch && last.stream == stream && open_captures == 0 &&
+      last.tracker->serves(last.key) &&
+      (!depends_on_context(stream) || driver::current_context() == last.key.context)) [[likely]] {
+    return last.tracker;
   }
-  const std::optional<Target> target = ask_driver(stream);
-  if (target) last = {this, epoch, *target};
-  return target;
-}
 
-std::optional<Target> Streams::ask_driver(CUstream stream) {
   const std::optional<driver::Stream> running = driver::running_stream(stream);
-  if (!running) return std::nullopt;
-  const Lane::Key key = key_of(*running);
-  std::atomic<Lane*>& recent = recent_lanes_[hash(key.context, key.stream_id) >> 56];
-  Lane* lane = recent.load(std::memory_order_acquire);
-  if (lane == nullptr || !lane->serves(key)) recent = lane = assign_lane(key);
-  return lane != nullptr ? std::optional(Target{stream, key, lane}) : std::nullopt;
+  if (!running) return nullptr;
+  const StreamTracker::Key key = key_of(*running);
+  std::atomic<StreamTracker*>& recent = recent_[hash(key.context, key.stream_id) >> 56];
+  StreamTracker* tracker = recent.load(std::memory_order_acquire);
+  if (tracker == nullptr || !tracker->serves(key)) recent = tracker = assign(key);
+  if (tracker != nullptr) last = {this, epoch, stream, key, tracker};
+  return tracker;
 }
 
 // Null for a context that the driver rejects.
-Lane* Streams::assign_lane(Lane::Key key) {
+StreamTracker* Streams::assign(StreamTracker::Key key) {
+  // With fewer, each stream keeps its own, so a launch under way never finds its tracker taken.
+  constexpr int kManyTrackers = 256;
   const std::optional<CUdevice> device = driver::device_of(key.context);
   if (!device) return nullptr;
-  Pacer& pacer = pacers_.at(*device).get(
-      [&] { return std::make_unique<Pacer>(shares_, *device, driver::known_uuid_of(*device)); });
   const std::scoped_lock lock(assigning_);
-  sampler_.start();
-  return &pacer.lane_for(key);
+  int count = 0;
+  for (StreamTracker* each = first_; each != nullptr; each = each->next, ++count) {
+    if (each->serves(key)) return each;
+  }
+  for (StreamTracker* each = first_; each != nullptr; each = each->next) {
+    const bool is_free = each->context() == nullptr || count >= kManyTrackers;
+    if (is_free && each->device() == *device && each->try_reassign(key)) return each;
+  }
+  auto* added = new StreamTracker(*device, key);
+  added->next = first_;
+  return first_ = added;
+}
+
+Sample Streams::sample(CUdevice device) const {
+  Sample all;
+  for_each([&](StreamTracker& tracker) {
+    // One busy stream settles it, and asking about the others would only slow their launches.
+    if (all.is_busy || tracker.device() != device || !(tracker.has_any() || tracker.blocking_launches > 0))
+      return;
+    const Sample one = tracker.sample();
+    all = {one.is_busy, all.has_launched || one.has_launched, all.has_unfinished || one.has_unfinished};
+  });
+  return all;
+}
+
+bool Streams::take_progress(CUdevice device) const {
+  bool found = false;
+  for_each([&](StreamTracker& tracker) {
+    found = (tracker.device() == device && tracker.take_progress()) || found;
+  });
+  return found;
+}
+
+bool Streams::has_any(CUdevice device) const {
+  bool found = false;
+  for_each([&](const StreamTracker& tracker) {
+    found = found || (tracker.device() == device && tracker.has_any());
+  });
+  return found;
 }
 
 }  // namespace aliquot::compute

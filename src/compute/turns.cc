@@ -1,163 +1,255 @@
 #include "compute/turns.h"
 
 #include <algorithm>
-#include <optional>
-#include <tuple>
+
+#include "share/paths.h"
 
 namespace aliquot::compute {
 namespace {
 
-// Ranks spin for each other through a switch, which makes it ten times as dear.
-constexpr Duration kGangedTurn = 75ms;
-constexpr Duration kStarvedTurn = 500us;
-constexpr Duration kStarvedAfter = 850ms;
-constexpr Duration kOverdueAfter = 100ms;
-constexpr Duration kMostOwed = 1s;
+using layout::Usage;
 
-// A share that comes back from idleness starts this far ahead, and no further.
-constexpr Duration kOwedOnArrival = 50ms;
-constexpr Duration kHeadStart = 5ms;
+// Another share cannot change the word that a process sleeps on, so a wake-up can be missed. It is repeated
+// after this long, and then ever more seldom.
+constexpr Duration kRingAgainAfter = 300us;
+// Light processes take at most this part from a busy one, since the driver's slices are equal.
+constexpr double kMostForLight = 0.5;
+// Charged in full, concurrent shares whose ceilings add up to 100 would rest in turn, and hardly overlap.
+constexpr double kChargedInOverlap = 0.98;
 
-// How long time that was lent, or that was had by guarantee, is held against a share.
-constexpr Duration kMemory = 100ms;
-// A standing further than this from the others' has been written over, and starts again.
-constexpr Duration kFurthest = 2s;
-
-constexpr Duration kHelpingLead = 2 * kGangedTurn;
-
-Grounds grounds_of(const Contender& share, Time now) {
-  const Standing& standing = share.standing;
-  if (std::max(standing.arrived_at, standing.turn_since) <= now - kStarvedAfter) return Grounds::kStarved;
-  if (share.guarantee <= 0 || standing.owed_since > now) return Grounds::kFair;
-  return standing.owed_since <= now - kOverdueAfter ? Grounds::kOverdue : Grounds::kOwed;
-}
-
-// Lower goes first.
-auto order_of(const Contender& share, Time now) {
-  const Grounds grounds = grounds_of(share, now);
-  const Standing& standing = share.standing;
-  const int urgency = grounds >= Grounds::kOverdue
-                          ? 10 * static_cast<int>(grounds)
-                          : 2 * static_cast<int>(share.priority) + static_cast<int>(grounds);
-  Duration key = standing.owed_since.time_since_epoch();
-  if (grounds == Grounds::kFair) key = standing.used;
-  if (grounds == Grounds::kStarved) key = standing.turn_since.time_since_epoch();
-  return std::tuple(-urgency, key, share.id);
-}
-
-Time end_of_turn(const Standing& standing) {
-  if (standing.grounds == Grounds::kStarved) return standing.turn_since + kStarvedTurn;
-  return standing.turn_since + (standing.is_ganged ? kGangedTurn : kTurn);
-}
-
-bool is_in_turn(const Contender& share, Time now) {
-  // A neighbour may have read the clock a moment after this process did.
-  return share.standing.turn_since < now + 1ms && now < end_of_turn(share.standing);
-}
-
-// A share with gaps would hold the GPU idle, so it has turns only by right.
-bool takes_turns(const Contender& share, Time now) {
-  return !share.has_gaps || grounds_of(share, now) != Grounds::kFair;
-}
-
-bool interrupts(const Contender& challenger, const Contender& holder, Time now) {
-  if (holder.standing.grounds >= Grounds::kOverdue) return false;
-  if (challenger.priority != holder.priority) return challenger.priority > holder.priority;
-  // Or a share that works in short bursts would wait a whole turn for each.
-  return challenger.standing.arrived_at > holder.standing.turn_since &&
-         holder.standing.grounds == Grounds::kFair && order_of(challenger, now) < order_of(holder, now);
-}
-
-std::optional<Duration> least_used_beside(const Contender& self, Contenders others) {
-  std::optional<Duration> least;
-  for (const Contender& other : others) {
-    if (other.priority != self.priority || other.has_gaps) continue;
-    least = std::min(other.standing.used, least.value_or(Duration::max()));
-  }
-  return least;
-}
-
-void bring_into_range(Contender& self, Contenders others, Time now) {
-  Standing& standing = self.standing;
-  const Duration longest_rest = self.guarantee > 0 ? scaled(kFurthest, 1 / self.guarantee) : Duration{};
-  if (standing.owed_since < now - kFurthest || standing.owed_since > now + longest_rest)
-    standing.owed_since = now;
-  standing.owed_since = std::max(standing.owed_since, self.guarantee > 0 ? now - kMostOwed : now);
-  if (standing.arrived_at > now + 1ms) standing.arrived_at = now;
-  if (standing.turn_since > now + 1ms) standing.turn_since = now - kGangedTurn;
-  if (const std::optional<Duration> least = least_used_beside(self, others)) {
-    if (std::chrono::abs(standing.used - *least) > kFurthest) standing.used = *least;
-    standing.used = std::max(standing.used, *least - kMemory);
-  }
-}
+std::uint32_t short_id(std::uint64_t id) { return static_cast<std::uint32_t>(id); }  // Ids are odd.
 
 }  // namespace
 
-void arrive(Contender& self, Contenders others, Time now) {
-  Standing& standing = self.standing;
-  standing.arrived_at = now;
-  standing.owed_since = std::max(standing.owed_since, now - kOwedOnArrival);
-  if (const std::optional<Duration> least = least_used_beside(self, others)) {
-    standing.used = std::clamp(standing.used, *least - kHeadStart, *least + kMemory);
+Turns::Turns(const Memberships& shares, std::string uuid, Ring ring)
+    : uuid_(std::move(uuid)), ring_(std::move(ring)) {
+  std::vector<std::string> folders, state_folders;
+  for (const auto& share : shares) {
+    layout::Account& account = share->state.account_for(uuid_);
+    const std::uint32_t parent = own_.empty() ? 0 : short_id(own_.back().id);
+    own_.push_back({*share, account, account.usage[share->slot], share_id(share->folder),
+                    group_of(share->folder), parent});
+    own_.back().usage.parent = parent;
+    folders.push_back(share->folder);
+  }
+  own_.back().usage.flags |= Usage::kInnermost;
+  for (size_t level = 0; level < folders.size(); ++level) {
+    if (contains(state_folders, state_folder_of(folders[level]))) continue;
+    state_folders.push_back(state_folder_of(folders[level]));
+    neighbours_.push_back(std::make_unique<Neighbours>(folders[level], folders, uuid_));
   }
 }
 
-Ruling contend(Contender& self, Contenders others, Time now) {
-  bring_into_range(self, others, now);
-  const Contender* holder = nullptr;
-  const Contender* first = nullptr;
-  const auto each = [&](const auto& visit) {
-    visit(self);
-    std::ranges::for_each(others, visit);
-  };
-  each([&](const Contender& share) {
-    const auto recency = [](const Contender& one) { return std::tie(one.standing.turn_since, one.id); };
-    if (is_in_turn(share, now) && (holder == nullptr || recency(share) > recency(*holder))) holder = &share;
-  });
-  each([&](const Contender& share) {
-    if (!takes_turns(share, now) || (holder != nullptr && !interrupts(share, *holder, now))) return;
-    if (first == nullptr || order_of(share, now) < order_of(*first, now)) first = &share;
-  });
-  const Contender* winner = first != nullptr ? first : holder;
-  if (winner == nullptr) return {.turn_ends = now};
-
-  const Grounds grounds = winner == holder ? holder->standing.grounds : grounds_of(*winner, now);
-  if (winner == &self && winner != holder) join_turn(self, now, grounds);
-  Ruling ruling;
-  ruling.holds_turn = winner == &self;
-  const bool is_outranked = winner->priority > self.priority;
-  const bool runs_beside =
-      self.has_gaps && !is_outranked &&
-      (grounds == Grounds::kFair || (grounds == Grounds::kOwed && winner->priority < self.priority));
-  const bool overlaps = !ruling.holds_turn && grounds == Grounds::kFair && can_overlap(self, *winner);
-  if (overlaps) self.standing.grounds = Grounds::kFair;  // Its own last turn is over.
-  ruling.may_run = ruling.holds_turn || runs_beside || overlaps;
-  const Duration least = least_used_beside(self, others).value_or(self.standing.used);
-  ruling.may_help = ruling.may_run || (!is_outranked && self.standing.used < least + kHelpingLead);
-  ruling.turn_ends = std::max(now, end_of_turn(winner->standing));
-  return ruling;
+void Turns::search_unless_within(Duration age, Time now) {
+  for (const auto& neighbours : neighbours_) neighbours->search_unless_within(age, now);
 }
 
-void join_turn(Contender& self, Time turn_since, Grounds grounds) {
-  self.standing.turn_since = turn_since;
-  self.standing.grounds = grounds;
+Time Turns::searched_at() const { return neighbours_.front()->searched_at(); }
+
+void Turns::set_flag(std::uint8_t flag, bool is_set) {
+  for (Own& own : own_)
+    is_set ? own.usage.flags |= flag : own.usage.flags &= static_cast<std::uint8_t>(~flag);
 }
 
-void charge(Contender& self, Contenders others, Duration time, Time now) {
-  Standing& standing = self.standing;
-  const bool by_guarantee = standing.grounds == Grounds::kOwed || standing.grounds == Grounds::kOverdue;
-  // Nothing tells how much of the GPU a share really had while others ran too.
-  const bool has_overlapped = !by_guarantee && std::ranges::any_of(others, [&](const Contender& other) {
-    return can_overlap(self, other);
-  });
-  if (self.guarantee > 0 && !has_overlapped) {
-    const Time met_until = standing.owed_since + scaled(time, 1 / self.guarantee);
-    standing.owed_since =
-        by_guarantee ? met_until : std::min(met_until, std::max(standing.owed_since, now + 2 * kMemory));
+void Turns::publish(const Wish& wish, Time now) {
+  const bool arrives = wish.is_runnable && !is_runnable_;
+  if (arrives) runnable_since_ = now;
+  set_flag(Usage::kLight, wish.is_light);
+  for (Own& own : own_) {
+    // A turn is lost with the last process that had work, however that ended.
+    const auto usages = std::span(own.account.usage).first(own.share.state.slots_used());
+    if (wish.is_runnable &&
+        std::ranges::none_of(usages, [&](const Usage& each) { return is_runnable(each, now); }))
+      own.account.turns.turn_since = Time{};
+    own.usage.weight = static_cast<float>(wish.weight);
+    own.usage.arrived_at = runnable_since_;
+    if (wish.is_runnable || is_runnable_) own.usage.lease_until = wish.is_runnable ? now + kLease : now - 1ns;
   }
-  const std::optional<Duration> least = least_used_beside(self, others);
-  const Duration used = standing.used + time;
-  standing.used = by_guarantee && least ? std::min(used, std::max(standing.used, *least + kMemory)) : used;
+  is_runnable_ = wish.is_runnable;
+}
+
+void Turns::Snapshot::add(const Standing& standing, const Neighbours::Share* share) {
+  contenders.push_back(standing.contender);
+  is_running.push_back(standing.is_running);
+  shares.push_back(share);
+}
+
+// The level below the innermost share is that of the shares nested in it, beside which this process runs.
+Turns::Snapshot Turns::read_level(size_t level, Time now) {
+  Snapshot snapshot;
+  const std::uint32_t parent = level == 0 ? 0 : short_id(own_[level - 1].id);
+  if (level < own_.size()) {
+    Own& own = own_[level];
+    snapshot.charged_at = own.account.turns.charged_at;
+    Standing standing = standing_in(own.account, own.share.state.slots_used(),
+                                    Terms(own.share.limits(now), uuid_), parent, now);
+    standing.contender.id = own.id;
+    standing.contender.group = own.group;
+    snapshot.add(standing, nullptr);
+  }
+  if (level > 0) {
+    const Own& outer = own_[level - 1];
+    snapshot.add(standing_of_innermost(outer.account, outer.share.state.slots_used(), now), nullptr);
+  }
+  for (const auto& neighbours : neighbours_) {
+    for (const Neighbours::Share& share : neighbours->shares()) {
+      if (level > 0 && !share.is_nested) continue;
+      const layout::Account* account = neighbours->read(share);
+      if (account == nullptr) continue;
+      Standing standing = standing_in(*account, share.state.slots(), share.terms, parent, now);
+      standing.contender.id = share.id;
+      standing.contender.group = share.group;
+      if (standing.is_present) snapshot.add(standing, level == 0 ? &share : nullptr);
+    }
+  }
+  return snapshot;
+}
+
+void Turns::note_company(const Snapshot& snapshot, bool is_outermost, Time now) {
+  const Contender& self = snapshot.contenders.front();
+  for (const Contender& other : std::span(snapshot.contenders).subspan(1)) {
+    // Between groups, only the priority of a share that is a group by itself counts.
+    const auto priority_of = [&](const Contender& share) {
+      return !is_outermost || self.group == other.group || share.group == 0 ? share.priority
+                                                                            : Priority::kNormal;
+    };
+    if (other.id != 0) company_ = std::max(company_, Company::kEquals);
+    if (other.id != 0 && priority_of(other) > priority_of(self)) can_be_outranked_ = true;
+    if (!other.is_runnable) continue;
+    contended_until_ = now + 2 * kLease;
+    if (priority_of(other) < priority_of(self)) company_ = Company::kOutranked;
+  }
+}
+
+Plan Turns::plan_and_charge(size_t level, Snapshot& snapshot, Time now) {
+  const Contender& self = snapshot.contenders.front();
+  Plan plan = level == 0 ? plan_gpu(snapshot.contenders, self.id, now)
+                         : plan_level(snapshot.contenders, own_[level - 1].service, self.id, now);
+  if (level == own_.size()) return plan;
+  Own& own = own_[level];
+  store_charges(own.account.turns, snapshot.charged_at, self);
+  own.usage.group_virtual_time = self.group_virtual_time;
+  own.usage.group_service = self.group_service;
+  own.service = self.service;
+  return plan;
+}
+
+// Returns whether this process may run as far as the level goes.
+bool Turns::decide_level(size_t level, bool may_claim, Verdict& verdict, Time now) {
+  Snapshot snapshot = read_level(level, now);
+  const Plan plan = plan_and_charge(level, snapshot, now);
+  const Contender& self = snapshot.contenders.front();
+  note_company(snapshot, level == 0, now);
+
+  if (level < own_.size()) {
+    layout::Turns& turns = own_[level].account.turns;
+    const bool holds = may_claim && plan.holder == 0;
+    const bool begins = holds && plan.is_new_turn;
+    if (begins) {
+      turns.charged_at = now;
+      turns.reason = plan.reason;
+    }
+    if (begins || !holds) turns.turn_since = begins ? now : Time{};
+    if (holds) verdict.until = std::min(verdict.until, turns.turn_since.load() + kTurn);
+  }
+
+  const bool is_contended = std::ranges::count(snapshot.contenders, true, &Contender::is_runnable) > 1;
+  if (level == 0) {
+    show_to_other_gpus(!self.is_runnable || !is_contended ? Gang::kNone
+                       : plan.runs[0]                     ? Gang::kHolds
+                                                          : Gang::kWaits);
+    beside_.clear();
+  }
+  for (size_t index = 1; index < snapshot.contenders.size(); ++index) {
+    if (!snapshot.contenders[index].is_runnable) continue;
+    if (level == 0 && plan.runs[index]) beside_.push_back(snapshot.contenders[index].id);
+    if (may_claim && plan.runs[index] != snapshot.is_running[index])
+      laggards_.push_back(snapshot.shares[index]);
+  }
+  // A newcomer can cut a turn short only after a moment.
+  if (!plan.runs[0] && now < runnable_since_ + kShortestTurn)
+    verdict.until = std::min(verdict.until, runnable_since_ + kShortestTurn);
+  // The GPU is never left idle for a share that has not woken up yet, or never will.
+  const bool is_handed_over = !plan.holder || *plan.holder == 0 || snapshot.is_running[*plan.holder];
+  return plan.runs[0] || (is_running_ && !is_handed_over);
+}
+
+void Turns::follow_first_gpu(Time now) {
+  const Own& own = own_.front();
+  const size_t slots = own.share.state.slots_used();
+  const layout::Account* first = own.share.state.first_account_where([&](const layout::Account& account) {
+    return account.turns.contest != Gang::kNone &&
+           std::ranges::any_of(std::span(account.usage).first(slots),
+                               [&](const Usage& usage) { return is_runnable(usage, now); });
+  });
+  own.account.turns.gang =
+      first != nullptr && first != &own.account ? first->turns.contest.load() : Gang::kNone;
+}
+
+void Turns::show_to_other_gpus(Gang state) {
+  const Own& own = own_.front();
+  if (own.account.turns.contest.exchange(state) != state && own.share.state.accounts().size() > 1)
+    ring_(nullptr);
+}
+
+Turns::Verdict Turns::decide(const Wish& wish, Time now) {
+  // What it has used of a turn must be charged while the turn still counts.
+  if (is_running_ && !wish.is_runnable) {
+    for (size_t level = 0; level < own_.size(); ++level) {
+      Snapshot snapshot = read_level(level, now);
+      plan_and_charge(level, snapshot, now);
+    }
+  }
+  publish(wish, now);
+  follow_first_gpu(now);
+  company_ = Company::kNone;
+  can_be_outranked_ = false;
+  laggards_.clear();
+
+  Verdict verdict;
+  bool may_claim = true;
+  for (size_t level = 0; level <= own_.size(); ++level) {
+    verdict.may_run = decide_level(level, may_claim, verdict, now) && verdict.may_run;
+    may_claim = verdict.may_run || !wish.is_runnable;
+  }
+  const bool is_running = verdict.may_run && wish.is_runnable;
+  if (std::exchange(is_running_, is_running) != is_running) set_flag(Usage::kRunning, is_running);
+  if (wish.is_runnable) verdict.until = std::min(verdict.until, now + kTurn);
+
+  if (laggards_.empty()) {
+    lagging_since_ = next_ring_ = {};
+    return verdict;
+  }
+  if (lagging_since_ == Time{}) lagging_since_ = now;
+  if (now >= next_ring_) {
+    for (const Neighbours::Share* share : laggards_) ring_(share);
+    next_ring_ = now + std::max(kRingAgainAfter, now - lagging_since_);
+  }
+  if (now < lagging_since_ + kTurn) verdict.until = std::min(verdict.until, next_ring_);
+  return verdict;
+}
+
+double Turns::share_sample(bool is_busy, double weight, Time now) {
+  set_flag(Usage::kBusy, is_busy);
+  if (!is_busy) return 1;
+  const Own& own = own_.front();
+  Load siblings, others;
+  for (const Usage& usage : std::span(own.account.usage).first(own.share.state.slots_used())) {
+    if (&usage != &own.usage) siblings.add(usage, now);
+  }
+  for (const auto& neighbours : neighbours_) {
+    for (const Neighbours::Share& share : neighbours->shares()) {
+      const layout::Account* account = contains(beside_, share.id) ? neighbours->read(share) : nullptr;
+      for (size_t slot = 0; account != nullptr && slot < share.state.slots(); ++slot)
+        others.add(account->usage[slot], now);
+    }
+  }
+
+  // A share's own processes are charged its time once between them.
+  const double in_share = 1 + siblings.heavy + siblings.light;
+  if (others.heavy + others.light == 0) return 1 / in_share;
+  if (weight < 1) return others.heavy > 0 ? weight : 1 / (in_share + others.light);
+  return kChargedInOverlap * (1 - std::min(others.light_weight, kMostForLight)) / (in_share + others.heavy);
 }
 
 }  // namespace aliquot::compute

@@ -1,75 +1,95 @@
 #pragma once
 
-// Whose turn it is on a GPU. Nothing here reads a clock, a file or the driver.
-//
-// Shares that have work take exclusive turns, which saves the driver's own switching. Each share keeps a
-// standing, and works out the same order from everyone's:
-//
-//   1. A share that has waited almost a second, for a moment only.
-//   2. A share that is well behind its guarantee, furthest behind first.
-//   3. By priority; within one, those behind their guarantee, and then whoever has had least time.
-//
-// So busy shares of one priority get equal time, raised to their guarantee. A share that is paused or over
-// its ceiling is simply not a contender.
-//
-// Concurrent shares of one priority run in each other's turns, but for those that are due to a guarantee.
+#include <functional>
+#include <memory>
+#include <vector>
 
-#include <cstdint>
-#include <span>
-
-#include "base/clock.h"
-#include "share/limits.h"
+#include "compute/activity.h"
+#include "compute/neighbours.h"
+#include "compute/standing.h"
+#include "share/membership.h"
 
 namespace aliquot::compute {
 
-// A switch costs about 0.2 ms.
-constexpr Duration kTurn = 25ms;
+// Wakes the processes of a share that wait for a GPU. Null stands for this process's outermost share.
+using Ring = std::function<void(const Neighbours::Share*)>;
 
-// Why a turn was given. A later one in this list cannot be interrupted by priority.
-enum class Grounds : std::int16_t { kFair, kOwed, kOverdue, kStarved };
+// This process's part in taking turns on one GPU. It publishes its wish, reads everyone's, and asks the
+// scheduler, once for each share that encloses it. It claims or gives up the turn as the answer says, and
+// wakes whoever has not followed that answer yet.
+class Turns {
+ public:
+  Turns(const Memberships& shares, std::string uuid, Ring ring);
 
-struct Standing {
-  Time arrived_at;  // when it last came to have work
-  Time turn_since;
-  Grounds grounds = Grounds::kFair;  // of that turn
-  Time owed_since;                   // until when its guarantee has been met
-  Duration used{};                   // meaningful only beside the others'
-  bool is_ganged = false;            // Its turns are on several GPUs at once.
+  struct Wish {
+    bool is_runnable;
+    bool is_light;
+    double weight;
+  };
+
+  struct Verdict {
+    bool may_run = true;
+    Time until = Time::max();  // when to ask again at the latest
+  };
+
+  void search_unless_within(Duration age, Time now);
+  Time searched_at() const;
+  Verdict decide(const Wish& wish, Time now);
+
+  // The rest is as of the last decision.
+  Company company() const { return company_; }
+  bool is_contended(Time now) const { return now < contended_until_; }
+  // A share that would go before this one is on the GPU, though it may be idle.
+  bool can_be_outranked() const { return can_be_outranked_; }
+
+  // Publishes whether it has work on the GPU, and returns which part of that time is its own.
+  double share_sample(bool is_busy, double weight, Time now);
+
+ private:
+  struct Own {
+    Membership& share;
+    layout::Account& account;
+    layout::Usage& usage;
+    std::uint64_t id;
+    std::uint64_t group;
+    std::uint32_t parent;
+    Duration service{};
+  };
+
+  // The contenders of one level. This process is the first.
+  struct Snapshot {
+    std::vector<Contender> contenders;
+    std::vector<bool> is_running;
+    std::vector<const Neighbours::Share*> shares;
+    Time charged_at;  // as this process's share had stored it
+
+    void add(const Standing& standing, const Neighbours::Share* share);
+  };
+
+  void publish(const Wish& wish, Time now);
+  void set_flag(std::uint8_t flag, bool is_set);
+  Snapshot read_level(size_t level, Time now);
+  Plan plan_and_charge(size_t level, Snapshot& snapshot, Time now);
+  bool decide_level(size_t level, bool may_claim, Verdict& verdict, Time now);
+  void note_company(const Snapshot& snapshot, bool is_outermost, Time now);
+  void follow_first_gpu(Time now);
+  void show_to_other_gpus(Gang state);
+
+  std::string uuid_;
+  Ring ring_;
+  std::vector<Own> own_;
+  std::vector<std::unique_ptr<Neighbours>> neighbours_;  // for each state folder
+
+  bool is_runnable_ = false;
+  bool is_running_ = false;
+  Time runnable_since_;
+  Company company_ = Company::kNone;
+  Time contended_until_;
+  bool can_be_outranked_ = false;
+  std::vector<std::uint64_t> beside_;  // the ids of the other outermost shares that run
+  std::vector<const Neighbours::Share*> laggards_;
+  Time lagging_since_;
+  Time next_ring_;
 };
-
-struct Contender {
-  std::uint64_t id = 0;
-  Priority priority = Priority::kNormal;
-  double guarantee = 0;   // a fraction
-  bool has_gaps = false;  // It launches too slowly to keep the GPU busy.
-  Standing standing;
-  bool is_concurrent = false;
-};
-
-inline bool can_overlap(const Contender& one, const Contender& other) {
-  return one.is_concurrent && other.is_concurrent && one.priority == other.priority;
-}
-
-using Contenders = std::span<const Contender>;
-
-struct Ruling {
-  bool may_run = true;
-  bool holds_turn = false;
-  // Whether it may still launch what its own collective needs.
-  bool may_help = true;
-  Time turn_ends;  // the present turn, whoever's it is
-};
-
-// Call it when a share that had no work comes to have some.
-void arrive(Contender& self, Contenders others, Time now);
-
-// Also begins the share's turn, if that has come, and mends a standing that is out of range.
-Ruling contend(Contender& self, Contenders others, Time now);
-
-// For a share that takes its turns on another GPU, and is having one there.
-void join_turn(Contender& self, Time turn_since, Grounds grounds);
-
-// For GPU time that the share used, or kept from others.
-void charge(Contender& self, Contenders others, Duration time, Time now);
 
 }  // namespace aliquot::compute

@@ -47,6 +47,13 @@ void load_kernel(Trial& trial) try { trial.probe.ask("load"); } catch (const std
                 "CUDA_DISABLE_PTX_JIT.");
 }
 
+std::string method_of(const Trial& trial) {
+  const bool holds = std::ranges::count(view_of(trial).processes, layout::Control::kHoldLaunches,
+                                        &ShareView::Process::control) > 0;
+  return holds ? ", by holding its launches: kernels cannot be pre-empted here"
+               : ", by pre-empting its kernels";
+}
+
 }  // namespace
 
 Unclear busy_gpu() { return {"the GPU is busy with other work", kTryWhenIdle}; }
@@ -94,7 +101,7 @@ std::string try_ceiling(Trial& trial) {
     set_ceiling(trial, ceiling);
     percent = 100 * speed_over(trial, 500ms) / full_speed;
     finding = fmt::format("under a ceiling of {}%, a busy job gets {:.1f}%", ceiling, percent * outer / 100);
-    if (percent >= kLeastSpeed && percent <= kMostSpeed) return finding;
+    if (percent >= kLeastSpeed && percent <= kMostSpeed) return finding + method_of(trial);
   }
   if (is_busy(trial.gpu, 1)) throw busy_gpu();
   if (percent > kBrokenSpeed) throw Broken(finding);

@@ -28,11 +28,6 @@ bool is_granted(Trial& trial, Bytes size) {
   return result != kRefusal;
 }
 
-ShareView view_of(const Trial& trial) {
-  const std::string folder = ShareName::parse(trial.share).folder_in(StateFolder::chosen_root());
-  return view_shares({folder}, trial.gpu.uuid, kMostBytes);
-}
-
 // CUDA shows as used whatever cannot be had. If that is more than the share holds, the GPU would refuse
 // first.
 void require_room(const Trial& trial, const Shown& shown) {

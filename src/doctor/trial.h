@@ -5,6 +5,8 @@
 #include "base/bytes.h"
 #include "doctor/checks.h"
 #include "doctor/helper.h"
+#include "host/state_folder.h"
+#include "share/view.h"
 
 namespace aliquot::doctor {
 
@@ -30,6 +32,11 @@ struct Broken : std::runtime_error {
 
 constexpr const char* kTryWithRoom =
     "Try again when 1 GiB is free on the GPU, and in the quota of the share that you are in.";
+
+inline ShareView view_of(const Trial& trial) {
+  const std::string folder = ShareName::parse(trial.share).folder_in(StateFolder::chosen_root());
+  return view_shares({folder}, trial.gpu.uuid, kMostBytes);
+}
 
 // Each returns what it has seen, if the limit holds.
 std::string try_quota(Trial& trial);

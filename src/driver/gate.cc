@@ -117,9 +117,9 @@ CUresult Gate::wait_until_open() {
   return times_turned_away_ == turned_away_before ? CUDA_SUCCESS : refusal_.load();
 }
 
-void Gate::sleep_outside(Duration duration) {
+void Gate::wait_outside(FunctionRef<void()> wait) {
   const bool is_outside = step_out() == 0;
-  sleep_for(duration);
+  wait();
   step_in();
   if (!is_outside || get_through() == CUDA_SUCCESS) return;
   step_in();  // Its pass steps out.

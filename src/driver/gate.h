@@ -15,6 +15,7 @@
 #include <cstdint>
 
 #include "base/clock.h"
+#include "base/function_ref.h"
 
 namespace aliquot::driver {
 
@@ -50,7 +51,7 @@ class Gate {
 
   // For a call that Aliquot holds back, with no lock: the process may be parked meanwhile. Throws
   // std::bad_alloc if the call is then turned away.
-  void sleep_outside(Duration duration);
+  void wait_outside(FunctionRef<void()> wait);
 
   void reset_in_child();
 

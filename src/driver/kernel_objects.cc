@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <csignal>
 #include <cstring>
+#include <span>
 
 #include "base/text.h"
 
@@ -145,6 +146,14 @@ void Objects::add(int descriptor, Name name, Handle parent, Class kind, const vo
   if (is_client(kind)) object = {.kind = kind, .is_hooked = is_hooked};
   if (kind == kDevice && parameters != nullptr)
     object.device = static_cast<const DeviceParameters*>(parameters)->instance;
+  if (kind == kChannelGroup && parameters != nullptr)
+    object.is_compute = static_cast<const ChannelGroupParameters*>(parameters)->engine ==
+                        ChannelGroupParameters::kComputeEngine;
+  if (const auto group = objects_.find({name.first, parent}); is_channel(kind) && group != objects_.end())
+    object.is_compute = group->second.is_compute;
+  if (is_channel(kind) && object.is_compute) channels_.insert(name);
+  uses_mps_ = uses_mps_ || kind == kMps;
+  object.descriptor = descriptor;
   if (is_client(kind) || kind == kDevice || kind == kSubdevice || kind == kChannelGroup || is_channel(kind))
     objects_[name] = object;
   const std::string* gpu = gpu_of(object);
@@ -162,12 +171,12 @@ void Objects::ask_for_uuid(int descriptor, Name subdevice, std::uint32_t device)
   uuids_.try_emplace(device, answer.text.data(), strnlen(answer.text.data(), answer.text.size()));
 }
 
-// Another process's memory is charged to that process.
+// Another process's memory is charged to that process. Its channel group can have children here.
 void Objects::duplicate(const Duplicate& request) {
   const std::scoped_lock lock(mutex_);
   const auto source = objects_.find({request.source_client, request.source});
-  if (source == objects_.end() || !source->second.memory) return;
-  Object copy = source->second;
+  const bool is_own_memory = source != objects_.end() && source->second.memory;
+  Object copy = is_own_memory ? source->second : child_of({request.client, request.parent}, kVideoMemory);
   copy.parent = request.parent;
   objects_.try_emplace({request.client, request.handle}, std::move(copy));
 }
@@ -180,6 +189,9 @@ void Objects::free(Name name, Send send) {
   lock.unlock();
   if (!send()) {
     lock.lock();
+    for (const auto& [kept, object] : ended) {
+      if (object.is_compute && is_channel(object.kind)) channels_.insert(kept);
+    }
     objects_.merge(ended);
     return;
   }
@@ -225,6 +237,60 @@ void Objects::look_for_closed_exports() {
   }
 }
 
+bool Objects::can_pause(const std::string& uuid) {
+  return switch_channels(uuid, false, false).value_or(0) > 0;
+}
+
+bool Objects::set_paused(const std::string& uuid, bool is_paused) {
+  std::optional<size_t> count;
+  do {
+    count = switch_channels(uuid, !is_paused, is_paused);
+  } while (count.value_or(0) > 0);
+  return count.has_value();
+}
+
+// One request, for as many of one client's channels as it can name. Returns their number, or nothing if it
+// fails.
+std::optional<size_t> Objects::switch_channels(const std::string& uuid, bool from, bool to) {
+  DisableChannels list{};
+  list.disable = to ? 1 : 0;
+  Control request{0, 0, DisableChannels::kCommand, 0, &list, sizeof list, kOk};
+  int descriptor = -1;
+
+  std::unique_lock lock(mutex_);
+  if (uses_mps_ && !from) return to ? std::nullopt : std::optional<size_t>(0);
+  std::optional<std::uint32_t> device;
+  for (const Name& name : channels_) {
+    const auto found = objects_.find(name);
+    if (found == objects_.end() || found->second.is_paused != from || list.count == list.channels.size())
+      continue;
+    const std::string* gpu = gpu_of(found->second);
+    if (gpu == nullptr || *gpu != uuid || (list.count > 0 && name.first != request.client)) continue;
+    device = found->second.device;
+    list.clients[list.count] = request.client = name.first;
+    list.channels[list.count++] = name.second;
+  }
+  if (list.count == 0) return 0;
+  for (auto each = objects_.lower_bound({request.client, 0});
+       descriptor == -1 && each != objects_.end() && each->first.first == request.client; ++each) {
+    if (each->second.kind != kSubdevice || each->second.device != device) continue;
+    request.object = each->first.second;
+    descriptor = each->second.descriptor;
+  }
+  lock.unlock();
+
+  const int cause = errno;
+  const bool is_done = next_(descriptor, kCodeOf<Control>, &request) == 0 && request.status == kOk;
+  errno = cause;
+  if (!is_done) return std::nullopt;
+  lock.lock();
+  for (const Handle channel : std::span(list.channels).first(list.count)) {
+    if (const auto found = objects_.find({request.client, channel}); found != objects_.end())
+      found->second.is_paused = to;
+  }
+  return list.count;
+}
+
 bool Objects::knows_gpu(const std::string& uuid) {
   const std::scoped_lock lock(mutex_);
   return std::ranges::any_of(uuids_, [&](const auto& entry) { return entry.second == uuid; });
@@ -245,6 +311,7 @@ void Objects::move_tree(Name root, Table& to) {
   auto node = objects_.extract(root);
   if (node.empty()) return;
   const bool may_have_children = !node.mapped().memory;
+  if (may_have_children) channels_.erase(root);
   to.insert(std::move(node));
   if (!may_have_children) return;
   std::vector<Name> children;

@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -43,6 +44,13 @@ class Objects {
 
   bool knows_gpu(const std::string& uuid);
 
+  // Whether the process has compute channels of its own on the GPU, and the kernel module takes the request
+  // to pause them. Under MPS it has none: its channels are in the server's group.
+  bool can_pause(const std::string& uuid);
+  // Sends a request only for the channels that are not in that state yet. False if one fails. The caller
+  // keeps two threads from doing this for one GPU at once.
+  bool set_paused(const std::string& uuid, bool is_paused);
+
   // Nothing tells the process when a descriptor of exported memory is closed, so this has to look.
   void drop_closed_exports() {
     if (has_exports_) [[unlikely]]
@@ -60,6 +68,9 @@ class Objects {
     std::optional<std::uint32_t> device{};  // its instance
     bool is_hooked = false;
     std::shared_ptr<Memory> memory{};
+    bool is_compute = false;  // a group that the process made for that engine, or one of its channels
+    bool is_paused = false;
+    int descriptor = -1;
   };
   using Table = std::map<Name, Object>;
   using Send = FunctionRef<bool()>;  // true if the request succeeded
@@ -82,6 +93,7 @@ class Objects {
   void follow_control(const Control& request);
   void note_export(Place place, Name name);
   void look_for_closed_exports();
+  std::optional<size_t> switch_channels(const std::string& uuid, bool from, bool to);
   void ask_for_uuid(int descriptor, Name subdevice, std::uint32_t device);
 
   // The caller of these holds the mutex.
@@ -93,6 +105,8 @@ class Objects {
   Observer& observer_;
   std::mutex mutex_;
   Table objects_;
+  std::set<Name> channels_;  // the compute channels
+  bool uses_mps_ = false;
   std::map<std::uint32_t, std::string> uuids_;  // by device instance; never changed or removed
   std::map<Place, std::shared_ptr<Memory>> exports_;
   std::atomic<bool> has_exports_{};  // of memory that may have no handle left

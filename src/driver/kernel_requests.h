@@ -21,6 +21,7 @@ constexpr bool is_client(Class kind) { return kind == 0 || kind == 1 || kind == 
 constexpr Class kVideoMemory = 0x40;
 constexpr Class kDevice = 0x80;
 constexpr Class kSubdevice = 0x2080;
+constexpr Class kMps = 0x900e;
 constexpr Class kChannelGroup = 0xa06c;
 // Each generation of GPUs has its own classes for these, with the same last byte.
 constexpr bool is_channel(Class kind) { return kind > 0xff && (kind & 0xff) == 0x6f; }
@@ -125,6 +126,16 @@ struct GetUuid {
   static constexpr std::uint32_t kCommand = 0x2080014a;
   std::uint32_t index, flags, length;
   std::array<char, 256> text;
+};
+
+// For a subdevice. It takes channels off the GPU, in the middle of their work, until they are enabled again.
+struct DisableChannels {
+  static constexpr std::uint32_t kCommand = 0x2080110b;
+  std::uint8_t disable;
+  std::uint32_t count;
+  std::uint8_t only_scheduling, rewind;
+  void* event;
+  std::array<Handle, 64> clients, channels;
 };
 
 // With these two, a descriptor holds objects until it is closed.

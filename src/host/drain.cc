@@ -12,17 +12,10 @@ constexpr Duration kIdleFor = 30ms;
 
 }  // namespace
 
-bool Drain::has_running_work() const {
-  for (size_t slot = 0; slot < state_.slots_used(); ++slot) {
-    if (state_.is_working(slot) && state_.is_alive(slot)) return true;
-  }
-  return false;
-}
-
 bool Drain::is_over() {
   const Time now = Clock::now();
   state_.hold_launches_until(now + kHoldFor);
-  if (has_running_work()) idle_since_ = now;
+  if (state_.has_unfinished_work()) idle_since_ = now;
   if (now - idle_since_ >= kIdleFor) return true;
   if (now - began_ < kLongest) return false;
   warn("the job's GPU work has not finished in {} s, so ending it may fail other concurrent jobs",

@@ -17,8 +17,6 @@ class Drain {
   bool is_over();
 
  private:
-  bool has_running_work() const;
-
   SharedState state_;
   Time began_ = Clock::now();
   Time idle_since_ = began_;

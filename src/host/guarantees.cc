@@ -42,13 +42,15 @@ std::vector<Share> read_claims(const fs::path& root) {
 }
 
 // Why the guarantees do not fit beside the others', of which several may be about one share.
+// Root's divide the GPU and a user's divide that user's part, so only those of one owner add up.
 std::optional<std::string> objection(const ShareName& name, const Limits& limits, const Cards& cards,
                                      const std::vector<Share>& others) {
   for (const Card& card : cards) {
     const double wanted = guarantee_on(limits, card);
     std::map<ShareName, double> holders;
     for (const Share& other : others) {
-      const double held = other.name != name ? guarantee_on(other.limits, card) : 0;
+      const double held =
+          other.name.owner == name.owner && other.name != name ? guarantee_on(other.limits, card) : 0;
       if (held > 0) holders[other.name] = std::max(holders[other.name], held);
     }
     double left = 100;

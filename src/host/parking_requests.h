@@ -14,7 +14,7 @@ class ParkingRequests {
   ParkingRequests(File state, StateReader reader, std::string folder, std::string label);
 
   // For a change of policy that concerns parking.
-  void ring() { parking::ring(board()); }
+  void ring() { bell::ring(board().bell); }
 
   bool holds_memory() const;
   bool any_shows(parking::Sign sign) const { return parking::any_shows(state_, sign); }

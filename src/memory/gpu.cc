@@ -42,7 +42,7 @@ bool Gpu::take(Bytes size, FunctionRef<Bytes()> request) {
   }
 
   const Shortage earlier = std::exchange(shortage, {this, false, size, counted_});
-  const Room::Taking taking = room_.take();
+  const Room::Taking taking = room_.take(size);
   const Bytes taken = request();
   charge_.adjust(taken - size);
   if (taken > 0) {

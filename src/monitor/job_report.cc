@@ -85,6 +85,16 @@ std::string advice_on(const std::vector<JobUse>& uses, bool was_card_full) {
   return text;
 }
 
+std::string advice_on_launches(const std::vector<JobUse>& uses, const Limits& limits) {
+  const auto is_launch_bound = [](const JobUse& use) {
+    return use.tallies.launch_bound > std::max<Duration>(use.tallies.gpu_time, 200ms);
+  };
+  if (limits.concurrent || std::ranges::none_of(uses, is_launch_bound)) return "";
+  return "It is launch-bound: its kernels are too short to keep the GPU busy. Such a job and its neighbours "
+         "both do "
+         "best with --concurrent.\n";
+}
+
 }  // namespace
 
 JobRecord JobRecord::read(const std::string& share_folder, const Cards& cards) {
@@ -108,6 +118,7 @@ void JobRecord::subtract(const JobRecord& before) {
     const Tallies& earlier = before.uses.at(index).tallies;
     tallies.refusals -= earlier.refusals;
     tallies.gpu_time -= earlier.gpu_time;
+    tallies.launch_bound -= earlier.launch_bound;
     for (size_t cause = 0; cause < kThrottleCauses.size(); ++cause)
       tallies.throttled_by[cause] -= earlier.throttled_by[cause];
   }
@@ -130,7 +141,7 @@ std::string format_report(const JobRecord& record, const Limits& limits, Duratio
                         seconds_text(tallies.gpu_time), average, tallies.busiest_percent);
     text += throttled_line(tallies);
   }
-  text += advice_on(used, was_card_full);
+  text += advice_on(used, was_card_full) + advice_on_launches(used, limits);
   if (is_shared) {
     text +=
         "The job joined a share, so these figures include the share's other jobs, and the peak and the "

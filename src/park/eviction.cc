@@ -88,7 +88,7 @@ bool Eviction::ask(FunctionRef<Bytes()> lacking) {
     wanted -= candidate.held;
     asked_.try_emplace(candidate.folder, Asked{active_at, now + kPatienceWithShare, candidate.held});
     claims_.ask_to_yield(candidate.folder, uuid_);
-    candidate.state.ring();
+    candidate.state.ring_for_parking();
   }
   return true;
 }

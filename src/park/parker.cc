@@ -51,7 +51,7 @@ void Parker::note_obstacle(const char* cause) {
 
 bool Parker::has_work() const {
   const driver::OwnPass pass;
-  return pass && !ceiling_.is_idle();
+  return pass && !limiter_.is_idle();
 }
 
 void Parker::leave_to_parent() {
@@ -167,6 +167,7 @@ void Parker::park(FunctionRef<bool()> is_still_wanted) {
     find_obstacles();
     signs_.show(Sign::kParking, true);
     keeper_.start();
+    limiter_.set_parking(true);
     if (empty_the_gate(is_still_wanted)) {
       signs_.show(Sign::kCopying, true);
       check_host_memory(being_parked());
@@ -228,6 +229,7 @@ bool Parker::try_to_wake() {
 void Parker::let_calls_in() {
   is_parked_ = false;
   quota_.gpus.for_each([](memory::Gpu& gpu) { gpu.thaw(); });
+  limiter_.set_parking(false);
   signs_.show(Sign::kParked, false);
   stop_waiting();
   gate.open();

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compute/ceiling.h"
+#include "compute/limiter.h"
 #include "memory/quota.h"
 #include "park/eviction.h"
 #include "park/keeper.h"
@@ -12,8 +12,8 @@ namespace aliquot::park {
 // is then as it was or, if that is not certain, counts as parked.
 class Parker {
  public:
-  Parker(const Memberships& shares, compute::Ceiling& ceiling, memory::Quota& quota, Signs& signs)
-      : shares_(shares), ceiling_(ceiling), quota_(quota), signs_(signs) {}
+  Parker(const Memberships& shares, compute::Limiter& limiter, memory::Quota& quota, Signs& signs)
+      : shares_(shares), limiter_(limiter), quota_(quota), signs_(signs) {}
 
   // For any thread. The first is kept for ever.
   void note_obstacle(const char* cause);
@@ -50,7 +50,7 @@ class Parker {
   void let_calls_in();
 
   const Memberships& shares_;
-  compute::Ceiling& ceiling_;
+  compute::Limiter& limiter_;
   memory::Quota& quota_;
   Signs& signs_;
   Keeper keeper_;

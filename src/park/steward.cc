@@ -25,8 +25,8 @@ bool is_pending(const Membership& share, std::uint32_t request) {
 
 Time soon_after(Time now) { return now + 10ms + now.time_since_epoch() % 20ms * 7919 % 20ms; }
 
-Steward::Steward(const Memberships& shares, compute::Ceiling& ceiling, memory::Quota& quota)
-    : shares_(shares), parker_(shares, ceiling, quota, signs_), answered_(shares.size()) {}
+Steward::Steward(const Memberships& shares, compute::Limiter& limiter, memory::Quota& quota)
+    : shares_(shares), parker_(shares, limiter, quota, signs_), answered_(shares.size()) {}
 
 CUresult Steward::start_after(Call call) {
   const CUresult result = call();
@@ -64,7 +64,7 @@ void Steward::start() {
 
 void Steward::ring_own_bell() {
   const Membership& outermost = *running_steward.load()->shares_.front();
-  parking::ring(outermost.state.parking(), parking::rings_for(outermost.slot));
+  bell::ring(outermost.state.parking().bell, bell::for_slot(outermost.slot));
 }
 
 // A thread can listen to only one bell.
@@ -73,7 +73,7 @@ void* Steward::relay(void* share) {
   while (true) {
     const std::uint32_t seen = board.bell;
     ring_own_bell();
-    parking::listen(board, seen, parking::kRingsForAll, Time::max());
+    bell::wait(board.bell, seen, bell::kForAll, Time::max());
   }
 }
 
@@ -99,7 +99,7 @@ void Steward::run() {
     } catch (const std::exception& error) {
       complain(error.what());
     }
-    parking::listen(board, seen, parking::kRingsForAll | parking::rings_for(outermost.slot), next);
+    bell::wait(board.bell, seen, bell::kForAll | bell::for_slot(outermost.slot), next);
   }
 }
 

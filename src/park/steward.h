@@ -13,7 +13,7 @@ Time soon_after(Time now);
 // another share that needs the room, and for a call at the gate. It sleeps until one of those comes.
 class Steward {
  public:
-  Steward(const Memberships& shares, compute::Ceiling& ceiling, memory::Quota& quota);
+  Steward(const Memberships& shares, compute::Limiter& limiter, memory::Quota& quota);
 
   // For cuInit. A process in which the thread cannot start just cannot be parked.
   CUresult start_after(Call call);

@@ -1,7 +1,8 @@
 #pragma once
 
 // A share's state file, which its processes map and other shares read. Zero is the starting value of
-// every field but the version. A field may be added in spare space; any other change needs a new version.
+// every field but the version. A field may be added in spare space, and one that only living processes
+// use may change its meaning. Any other change needs a new version.
 
 #include <array>
 #include <atomic>
@@ -20,35 +21,47 @@ constexpr size_t kMostGpus = 16;
 // How a process's work is kept off the GPU.
 enum class Control : std::uint8_t { kUnknown, kPreempt, kHoldLaunches, kNone };
 
-// What one process does on one GPU. Only that process writes it.
+// Why a share has its turn, and how it stands on another of its GPUs; see compute/scheduler.h.
+enum class Reason : std::uint8_t { kFair, kGuarantee, kOverdue };
+enum class Gang : std::uint8_t { kNone, kWaits, kHolds };
+
+// What one process does on one GPU. Only that process writes it. The scheduler reads none of it while
+// `control` is unknown.
 struct alignas(64) Usage {
+  enum Flags : std::uint8_t {
+    kRunning = 1,    // It has decided that it may run.
+    kBusy = 2,       // It had work on the GPU at its last sample.
+    kLight = 4,      // It leaves the GPU idle for most of the time.
+    kInnermost = 8,  // It is in no share within this one.
+  };
+
   std::atomic<Bytes> held;
-  std::atomic<Time> busy_at;        // when its work was last seen running; zero once it is seen idle
-  std::atomic<Time> running_since;  // when the oldest launch that is running began
-  std::atomic<Duration> launch_cost;
+  std::atomic<Duration> group_virtual_time;  // see compute::Contender
+  std::atomic<Time> arrived_at;
+  std::atomic<Time> lease_until;  // It is runnable, unless this time has passed.
   std::atomic<Time> load_at;
-  std::atomic<float> load;   // its recent fraction of the GPU's time, as of load_at
-  std::atomic<float> claim;  // how much of a time slice its queue would fill, from 0 to 1
+  std::atomic<float> load;    // its recent fraction of the GPU's time, as of load_at
+  std::atomic<float> weight;  // see compute::Activity
   std::atomic<std::uint8_t> has_context;
   std::atomic<Control> control;
-  std::atomic<std::uint8_t> is_estimated;  // it is charged the sizes that it asks CUDA for
-  std::atomic<std::uint32_t> has_gaps;     // it launches too slowly to keep the GPU busy
-  std::atomic<Time> wants_until;           // it has work, running or held, unless this time has passed
+  std::atomic<std::uint8_t> is_estimated;  // It is charged the sizes that it asks CUDA for.
+  std::atomic<std::uint8_t> flags;
+  std::atomic<std::uint32_t> parent;  // the low bits of the id of the share around this one, or zero
+  std::atomic<Duration> group_service;
 };
 
-// The share's standing among those that contend for a GPU; see compute::Standing.
+// The share's standing among those that contend for a GPU; see compute::Contender.
 struct alignas(64) Turns {
-  std::atomic<Time> arrived_at;
   std::atomic<Time> turn_since;
-  std::atomic<std::int64_t> owed_since;  // nanoseconds, as is the next
-  std::atomic<std::int64_t> used;
-  std::atomic<std::int16_t> grounds;
-  std::atomic<std::uint16_t> is_ganged;
-  std::atomic<Duration> burst;              // how long it usually has work at a stretch
-  std::atomic<std::uint16_t> stands_aside;  // It waits for its turn on another GPU.
-  // For the share's other GPUs and its neighbours to read.
-  std::atomic<std::uint16_t> may_run;
-  std::atomic<Time> contended_at;
+  std::atomic<Time> charged_at;
+  std::atomic<Duration> virtual_time;
+  std::atomic<Duration> due;
+  std::atomic<Duration> service;
+  std::atomic<Time> rests_until;  // because of a ceiling
+  std::atomic<Reason> reason;
+  std::atomic<Gang> gang;     // how it stands on the first GPU that it contends for, if that is another
+  std::atomic<Gang> contest;  // how it stands on this one
+  std::atomic<std::int64_t> launch_bound;  // see Tallies
 };
 
 // Time in each of the last five quarters of a second; see tallies.cc.
@@ -63,12 +76,12 @@ struct Account {
   std::array<std::atomic<std::int64_t>, 3> throttled;
   std::atomic<Time> rate_moved_at;  // when an elastic ceiling last took a step
 
-  alignas(64) std::atomic<Time> paid_until;  // see compute::Allowance
+  alignas(64) std::atomic<Time> paid_until;  // see compute::Meter
   std::atomic<double> rate;                  // the ceiling as a fraction, for the share's other GPUs to read
   std::atomic<std::int64_t> gpu_time;
   Window recent_gpu_time;
 
-  alignas(64) std::atomic<std::int64_t> position;  // launches so far; see compute::decide
+  alignas(64) std::atomic<Time> clocked_until;  // Work that shows no launches is charged up to then.
   std::atomic<Time> throttled_until;
   Window recent_throttled;
   std::atomic<std::int32_t> recent_cause;
@@ -78,16 +91,23 @@ struct Account {
   alignas(64) std::array<Usage, kMostProcesses> usage;
 };
 
+// The threads that take turns sleep on the first. The second counts the rings that are meant for all of them.
+struct TurnBells {
+  std::atomic<std::uint32_t> word;
+  std::atomic<std::uint32_t> for_all;
+};
+
 struct Header {
   std::array<char, kVersion.size()> version;
   std::atomic<std::uint32_t> slots_used;  // no process has had a slot at or past this one
   std::atomic<std::uint64_t> boot_key;    // of the boot whose clock the times are from
-  std::atomic<Time> coupled_until;        // its GPUs have been seen to wait for each other
+  std::atomic<Time> progress_at;          // Where launches are held, when work was last seen to finish.
   std::array<std::atomic<std::uint64_t>, kMostGpus> gpu_keys;  // whose each account is
   std::atomic<std::int64_t> driver_refusals;  // calls for which the driver itself had no memory
   std::atomic<Time> held_until;               // its launches wait, so that its work drains
   // A bit for each slot, set from a launch until its process has been seen to have no work left.
   std::array<std::atomic<std::uint64_t>, kMostProcesses / 64> working;
+  TurnBells turn_bells;
 };
 
 // See parking.h.

@@ -23,6 +23,8 @@ class Membership {
   // ever, and a new policy has a new address.
   const Limits& limits(Time now = Clock::now());
 
+  const Limits& last_limits() const { return *limits_; }
+
   std::string folder;
 
  private:

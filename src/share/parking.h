@@ -7,6 +7,7 @@
 // shows nothing.
 
 #include "base/file.h"
+#include "share/bell.h"
 #include "share/layout.h"
 
 namespace aliquot::parking {
@@ -47,17 +48,6 @@ inline bool any_shows(const File& state, Sign sign) {
 
 // Any process of the share can write it, so all but printable ASCII is replaced.
 std::string remark_in(const layout::Parking& board);
-
-// Who hears a ring of the bell: everyone, or only those who listen for one slot.
-constexpr std::uint32_t kEveryone = ~0U;
-constexpr std::uint32_t kRingsForAll = 1;
-constexpr std::uint32_t rings_for(size_t slot) { return 2U << (slot % 31); }
-
-void ring(layout::Parking& board, std::uint32_t listeners = kEveryone);
-// Needs only the right to read the state. One who is about to listen misses it, so it must be repeated.
-void ring_from_outside(const File& state);
-// Returns at once if the bell's count is not `seen`, and at times for no reason.
-void listen(const layout::Parking& board, std::uint32_t seen, std::uint32_t rings, Time deadline);
 
 // How long a parked process waits for room. Throws if the variable that changes it is malformed.
 Duration wake_timeout();

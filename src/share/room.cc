@@ -13,6 +13,10 @@ enum RoomByte { kTaking, kClaimed, kYield, kRoomBytes };
 // Longer than the restore of a full card. Whoever claims a GPU for longer has been stopped.
 constexpr Duration kLongestClaim = 2min;
 constexpr Duration kLongestTaking = 200ms;
+// The locks would add 4% to the time of a small allocation. So for a moment after finding no claim, those go
+// without. A claimer waits out that moment, and its margin covers the ones that are under way.
+constexpr Bytes kSmall = 2 * kMiB;
+constexpr Duration kTrustedFor = 2ms;
 
 off_t first_byte_for(std::uint64_t key) { return static_cast<off_t>(key >> 8) * kRoomBytes; }
 
@@ -30,6 +34,7 @@ Room::Room(const std::string& share_folder, const std::string& uuid)
     : path_(state_folder_of(share_folder)), first_byte_(first_byte_for(layout::key_of(uuid))) {}
 
 bool Room::try_enter() try {
+  const Time began = Clock::now();
   const File* folder = folder_.get();
   if (folder == nullptr) {
     folder_.reset(File::try_open(path_, O_RDONLY | O_DIRECTORY));
@@ -38,6 +43,7 @@ bool Room::try_enter() try {
   folder->try_lock_byte(first_byte_ + kTaking, File::Lock::kShared);
   if (!is_held_by_another(*folder, first_byte_ + kClaimed)) {
     claimed_since_ = {};
+    unclaimed_at_ = began;
     return true;
   }
   const Time now = Clock::now();
@@ -50,7 +56,8 @@ bool Room::try_enter() try {
   return true;  // Where the folder cannot be locked, nobody can claim.
 }
 
-Room::Taking Room::take() {
+Room::Taking Room::take(Bytes size) {
+  if (size <= kSmall && Clock::now() < unclaimed_at_.load() + kTrustedFor) return nullptr;
   std::unique_lock lock(mutex_);
   // While another thread is taking, no claim succeeds.
   while (takers_ == 0 && !try_enter()) {
@@ -75,6 +82,7 @@ bool RoomClaims::try_claim(const std::string& uuid) const {
   const off_t first = first_byte_for(layout::key_of(uuid));
   folder_.try_lock_byte(first + kClaimed, File::Lock::kShared);
   if (is_held_by_another(folder_, first + kClaimed)) return false;
+  sleep_for(kTrustedFor);
   for (const Time end = Clock::now() + kLongestTaking; is_held_by_another(folder_, first + kTaking);
        sleep_for(200us)) {
     if (Clock::now() > end) return false;

@@ -6,9 +6,11 @@
 // Each side locks a byte of the state folder and then looks for the other's, so one always sees the other.
 // Read locks are all that a folder allows, and they need no right to write.
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 
+#include "base/bytes.h"
 #include "base/clock.h"
 #include "base/own_file.h"
 
@@ -25,7 +27,7 @@ class Room {
   Room(const std::string& share_folder, const std::string& uuid);
 
   // Waits for a process that is waking. The result must last until the driver has given the memory.
-  Taking take();
+  Taking take(Bytes size);
 
   void leave_to_parent() { folder_.reset(); }
 
@@ -40,6 +42,7 @@ class Room {
   int takers_ = 0;
   Time claimed_since_;  // zero if no claim was in the way at the last look
   Time claim_seen_at_;
+  std::atomic<Time> unclaimed_at_{};
 };
 
 // The side of a process that wakes, or wants others to park. What it holds ends with it.

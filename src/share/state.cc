@@ -164,15 +164,23 @@ void SharedState::set_working(size_t slot, bool is_working) const {
   is_working ? word |= bit : word &= ~bit;
 }
 
+bool SharedState::has_unfinished_work() const {
+  for (size_t slot = 0; slot < slots_used(); ++slot) {
+    if (is_working(slot) && is_alive(slot)) return true;
+  }
+  return false;
+}
+
 void SharedState::clear(size_t slot) const {
   set_working(slot, false);
   for (size_t index = 0; index < layout::kMostGpus && state().header.gpu_keys[index] != 0; ++index) {
     layout::Usage& usage = state().accounts[index].usage[slot];
     usage.held = 0;
-    usage.busy_at = Time{};
-    usage.wants_until = Time{};
+    usage.lease_until = Time{};
+    usage.group_virtual_time = usage.group_service = Duration{};
     usage.load_at = Time{};
-    usage.has_gaps = 0;
+    usage.flags = 0;
+    usage.parent = 0;
     usage.load = 0;
     usage.has_context = usage.is_estimated = 0;
     usage.control = layout::Control::kUnknown;
@@ -184,12 +192,12 @@ void SharedState::forget_earlier_boot() const {
   const std::string boot = File::try_open("/proc/sys/kernel/random/boot_id", O_RDONLY).read_up_to(64);
   const std::uint64_t key = layout::key_of(boot);
   if (boot.empty() || state().header.boot_key.exchange(key) == key) return;
-  couple_gpus_until({});
+  note_progress({});
   hold_launches_until({});
   for (size_t index = 0; index < layout::kMostGpus && state().header.gpu_keys[index] != 0; ++index) {
     layout::Account& account = state().accounts[index];
     account.paid_until = Time{};
-    account.turns.owed_since = 0;
+    account.turns.rests_until = Time{};
   }
   for (size_t slot = 0; slot < slots_used(); ++slot) clear_if_dead(slot);
 }
@@ -260,8 +268,8 @@ const layout::Account* SharedState::first_account_where(
   return first ? &state().accounts[*first] : nullptr;
 }
 
-std::vector<const layout::Account*> SharedState::accounts() const {
-  std::vector<const layout::Account*> opened;
+std::vector<layout::Account*> SharedState::accounts() const {
+  std::vector<layout::Account*> opened;
   for (size_t index = 0; index < layout::kMostGpus && state().header.gpu_keys[index] != 0; ++index) {
     opened.push_back(&state().accounts[index]);
   }

@@ -68,7 +68,7 @@ class SharedState {
   // Opens an account for the GPU if the share has none yet.
   layout::Account& account_for(const std::string& uuid);
   const layout::Account* find_account(const std::string& uuid) const;
-  std::vector<const layout::Account*> accounts() const;
+  std::vector<layout::Account*> accounts() const;
 
   // Of those that pass the test, the one whose GPU comes first in an order that all shares have in common.
   const layout::Account* first_account_where(FunctionRef<bool(const layout::Account&)> test) const;
@@ -81,18 +81,23 @@ class SharedState {
 
   void count_driver_refusal() const { ++state().header.driver_refusals; }
 
-  bool are_gpus_coupled(Time now) const {
-    const Time until = state().header.coupled_until;
-    return now < until && until < now + 1min;  // Anything further is garbage.
-  }
-  void couple_gpus_until(Time until) const { state().header.coupled_until = until; }
+  layout::TurnBells& turn_bells() const { return state().header.turn_bells; }
 
+  Time progress_at(Time now) const {
+    const Time at = state().header.progress_at;
+    return at > Time{} && at < now + 1s ? at : Time{};  // Anything else is garbage.
+  }
+  void note_progress(Time now) const { state().header.progress_at = now; }
+
+  // Without reading the clock.
+  bool may_be_draining() const { return state().header.held_until.load() != Time{}; }
   bool are_launches_held(Time now) const {
     const Time until = state().header.held_until;
     return now < until && until < now + 1s;
   }
   void hold_launches_until(Time until) const { state().header.held_until = until; }
   bool is_working(size_t slot) const { return (state().header.working[slot / 64] >> slot % 64 & 1) != 0; }
+  bool has_unfinished_work() const;
   void set_working(size_t slot, bool is_working) const;
 
  private:

@@ -38,7 +38,12 @@ class StateReader {
   bool any_shows(parking::Sign sign) const { return parking::any_shows(file_, sign); }
   Time active_at() const;
   std::string remark() const;
-  void ring() const { parking::ring_from_outside(file_); }
+  void ring_for_parking() const {
+    bell::ring_from_outside(file_, offsetof(layout::State, parking) + offsetof(layout::Parking, bell));
+  }
+  void ring_for_turn() const {
+    bell::ring_from_outside(file_, offsetof(layout::Header, turn_bells), bell::kForAll);
+  }
 
  private:
   StateReader() = default;

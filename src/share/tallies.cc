@@ -80,6 +80,7 @@ Tallies tallies_in(const layout::Account& account, Time now) {
   tallies.peak = std::clamp<Bytes>(account.peak, 0, kMostBytes);
   tallies.refusals = sound(account.refusals);
   tallies.gpu_time = Duration(sound(account.gpu_time));
+  tallies.launch_bound = Duration(sound(account.turns.launch_bound));
   for (size_t cause = 0; cause < kThrottleCauses.size(); ++cause)
     tallies.throttled_by[cause] = Duration(sound(account.throttled[cause]));
   tallies.busy_percent = percent_of_last_second(account.recent_gpu_time, now);

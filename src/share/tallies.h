@@ -16,6 +16,7 @@ struct Tallies {
   Bytes peak = 0;
   std::int64_t refusals = 0;  // calls that the quota made fail
   Duration gpu_time{};
+  Duration launch_bound{};  // time in which a process launched all the time, and left the GPU mostly idle
   // Time in which a launch was held back while none of the share's work ran, by ThrottleCause.
   std::array<Duration, kThrottleCauses.size()> throttled_by{};
 

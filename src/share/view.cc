@@ -16,8 +16,11 @@ std::vector<ShareView::Process> living_processes(const std::string& folder, cons
   for (size_t slot = 0; account != nullptr && slot < state.slots_used(); ++slot) {
     const layout::Usage& usage = account->usage[slot];
     const ShareView::Process process{static_cast<unsigned>(pid_for_member(folder, slot, state.pid_of(slot))),
-                                     std::clamp<Bytes>(usage.held, 0, kMostBytes), load_of(usage, now),
-                                     usage.has_context != 0, usage.is_estimated != 0};
+                                     std::clamp<Bytes>(usage.held, 0, kMostBytes),
+                                     load_of(usage, now),
+                                     usage.has_context != 0,
+                                     usage.is_estimated != 0,
+                                     usage.control};
     if ((process.held == 0 && !process.has_context) || !state.is_alive(slot)) continue;
     processes.push_back(process);
     processes.back().is_parked = state.shows(parking::Sign::kParked, slot);

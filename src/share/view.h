@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "base/bytes.h"
+#include "share/layout.h"
 
 namespace aliquot {
 
@@ -16,6 +16,7 @@ struct ShareView {
     double load;  // a fraction of the GPU's time
     bool has_context;
     bool is_estimated = false;
+    layout::Control control{};
     bool is_parked = false;
   };
 

@@ -10,8 +10,8 @@ using HasEnded = FunctionRef<bool(CUresult)>;
 
 constexpr auto kIfItSucceeds = [](CUresult result) { return result == CUDA_SUCCESS; };
 
-CUresult begin_context(Tenant& tenant, const CUcontext* handle, Context context, Call call) {
-  const CUresult result = tenant.quota.begin_context(context.device, call);
+CUresult add_context(Tenant& tenant, const CUcontext* handle, Context context, Call call) {
+  const CUresult result = begin_context(tenant, context.device, call);
   if (result == CUDA_SUCCESS) tenant.quota.contexts.add(*handle, context);
   return result;
 }
@@ -24,7 +24,7 @@ CUresult end_primary(Tenant& tenant, CUdevice device, Call call, HasEnded has_en
     tenant.quota.end_context({device, nullptr});
     return true;
   };
-  return tenant.ceiling.around_teardown(is_affected, call, conclude, device);
+  return tenant.limiter.around_teardown(is_affected, call, conclude, device);
 }
 
 CUresult end_context(Tenant& tenant, CUcontext handle, Call call, HasEnded has_ended) {
@@ -32,12 +32,12 @@ CUresult end_context(Tenant& tenant, CUcontext handle, Call call, HasEnded has_e
   const auto is_affected = [&](CUcontext each) { return each == handle; };
   const std::optional<Context> context = contexts.find(handle);
   if (!context || context->is_primary) {
-    return tenant.ceiling.around_teardown(
+    return tenant.limiter.around_teardown(
         is_affected, [&] { return context ? release_primary(tenant, context->device, call) : call(); },
         has_ended);
   }
   contexts.remove(handle);  // first, because another thread may be given the handle before the call returns
-  return tenant.ceiling.around_teardown(is_affected, call, [&](CUresult result) {
+  return tenant.limiter.around_teardown(is_affected, call, [&](CUresult result) {
     const bool ended = has_ended(result);
     ended ? tenant.quota.end_context({context->device, handle}) : contexts.add(handle, *context);
     return ended;
@@ -54,16 +54,22 @@ CUresult initialise(Tenant& tenant, Call call) {
 
 CUresult launch_on_devices(Tenant& tenant, const CUDA_LAUNCH_PARAMS* launches, unsigned count, Call call) {
   if (launches == nullptr || count == 0 || count > driver::kMostDevices) return call();
-  return tenant.ceiling.submit(compute::Entry::kWork, launches->hStream,
+  return tenant.limiter.launch(launches->hStream,
                                [&] { return launch_on_devices(tenant, launches + 1, count - 1, call); });
 }
 
+CUresult begin_context(Tenant& tenant, CUdevice device, Call call) {
+  const CUresult result = tenant.quota.begin_context(device, call);
+  if (result == CUDA_SUCCESS) tenant.limiter.begin_context(device);
+  return result;
+}
+
 CUresult create_context(Tenant& tenant, const CUcontext* context, CUdevice device, Call call) {
-  return begin_context(tenant, context, {device, false}, call);
+  return add_context(tenant, context, {device, false}, call);
 }
 
 CUresult retain_primary(Tenant& tenant, const CUcontext* context, CUdevice device, Call call) {
-  return begin_context(tenant, context, {device, true}, call);
+  return add_context(tenant, context, {device, true}, call);
 }
 
 CUresult destroy_context(Tenant& tenant, CUcontext context, Call call) {
@@ -83,7 +89,7 @@ CUresult destroy_green_context(Tenant& tenant, CUgreenCtx green, Call call) {
   const std::optional<CUdevice> device = driver::device_of(context);
   if (!device) return call();
   // It holds a reference to the primary context, which may be the last.
-  return tenant.ceiling.around_teardown([&](CUcontext each) { return each == context; },
+  return tenant.limiter.around_teardown([&](CUcontext each) { return each == context; },
                                         [&] { return release_primary(tenant, *device, call); },
                                         kIfItSucceeds);
 }

@@ -15,6 +15,7 @@ inline CUresult share_outside(Tenant& tenant, Call call) {
 CUresult initialise(Tenant& tenant, Call call);
 CUresult launch_on_devices(Tenant& tenant, const CUDA_LAUNCH_PARAMS* launches, unsigned count, Call call);
 
+CUresult begin_context(Tenant& tenant, CUdevice device, Call call);
 CUresult create_context(Tenant& tenant, const CUcontext* context, CUdevice device, Call call);
 CUresult retain_primary(Tenant& tenant, const CUcontext* context, CUdevice device, Call call);
 CUresult destroy_context(Tenant& tenant, CUcontext context, Call call);

@@ -76,11 +76,10 @@ void KernelObserver::note_unhooked_work(const std::string& uuid) {
   Tenant* tenant = joined();
   if (tenant == nullptr) return;
   tenant->steward.rule_out("it uses the GPU past Aliquot's libcuda, as Vulkan and OpenCL do");
-  tenant->quota.gpus.find(uuid).charge().show(&layout::Usage::control, layout::Control::kNone);
-  if (std::ranges::any_of(tenant->shares,
-                          [&](const auto& share) { return share->limits().compute.on(uuid).has_value(); })) {
+  const auto has_ceiling = [&](const auto& share) { return share->limits().compute.on(uuid).has_value(); };
+  if (!tenant->limiter.note_unhooked_work(uuid) && std::ranges::any_of(tenant->shares, has_ceiling)) {
     complain(
-        "this process uses the GPU past Aliquot's libcuda, as Vulkan and OpenCL do, so its memory is "
+        "this process uses the GPU past Aliquot's libcuda and cannot be pre-empted here, so its memory is "
         "limited and its GPU time is not");
   }
 }

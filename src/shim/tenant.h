@@ -3,8 +3,8 @@
 #include <exception>
 
 #include "adopt/shares.h"
-#include "compute/ceiling.h"
 #include "compute/copies.h"
+#include "compute/limiter.h"
 #include "driver/gate.h"
 #include "memory/quota.h"
 #include "park/steward.h"
@@ -19,9 +19,9 @@ struct Tenant {
 
   adopt::Shares entered;
   Memberships shares = join_shares(entered.folders);
-  compute::Ceiling ceiling{shares};
+  compute::Limiter limiter{shares, kernel_objects()};
   memory::Quota quota{shares, kernel_objects()};
-  park::Steward steward{shares, ceiling, quota};
+  park::Steward steward{shares, limiter, quota};
 };
 
 extern constinit Lazy<Tenant> current_tenant;

@@ -1,6 +1,6 @@
 #include "shim/traced_cuda.h"
 
-#include "compute/pacer.h"
+#include "compute/work_switch.h"
 #include "memory/charge.h"
 #include "shim/traced_call.h"
 #include "trace/record/images.h"

@@ -53,7 +53,8 @@ struct ElasticCard {
         shown += busy / static_cast<double>(ticks_in_window);
     }
     for (ElasticPod& pod : pods) {
-      const Company company{pod.others.add({now, shown, pod.charged}), has_idle_company || pods.size() > 1};
+      const OtherUsers company{pod.others.add({now, shown, pod.charged}),
+                               has_idle_company || pods.size() > 1};
       const double next = elastic_step(pod.ceiling, elastic_target(pod.terms, company, false),
                                        std::exchange(pod.moved_at, now), now);
       pod.largest_step = std::max(pod.largest_step, std::abs(next - std::exchange(pod.ceiling, next)));
@@ -164,7 +165,7 @@ TEST(AnElasticCeiling, DoesNotTakeTheSharesOwnBurstsOrALightNeighbourForContenti
 }
 
 TEST(AnElasticCeiling, StaysBetweenItsBounds) {
-  const Company busy{{1, 1}, true};
+  const OtherUsers busy{{1, 1}, true};
   EXPECT_EQ(elastic_target(ElasticPod(0.3, 0.4).terms, busy, false), 0.4);
   EXPECT_EQ(elastic_target(ElasticPod(0.9, 1).terms, busy, false), 0.9);
   EXPECT_EQ(elastic_target(ElasticPod(0.3, 1).terms, busy, true), 0.3);

@@ -3,6 +3,7 @@
 #include <class/cl0040.h>
 #include <class/cl0080.h>
 #include <class/cl2080.h>
+#include <class/cl900e.h>
 #include <class/cla06c.h>
 #include <ctrl/ctrl0000/ctrl0000unix.h>
 #include <ctrl/ctrl2080/ctrl2080fifo.h>
@@ -27,7 +28,8 @@ using namespace aliquot::kernel;
 static_assert(kOk == NV_OK && kNoMemory == NV_ERR_NO_MEMORY);
 static_assert(is_client(NV01_ROOT) && is_client(NV01_ROOT_NON_PRIV) && is_client(NV01_ROOT_CLIENT));
 static_assert(kVideoMemory == NV01_MEMORY_LOCAL_USER && kDevice == NV01_DEVICE_0);
-static_assert(kSubdevice == NV20_SUBDEVICE_0 && kChannelGroup == KEPLER_CHANNEL_GROUP_A);
+static_assert(kMps == MPS_COMPUTE && kSubdevice == NV20_SUBDEVICE_0 &&
+              kChannelGroup == KEPLER_CHANNEL_GROUP_A);
 
 #define SAME_ALLOCATION(Ours, Theirs)              \
   SAME_REQUEST(Ours, Theirs, NV_ESC_RM_ALLOC);     \
@@ -88,6 +90,14 @@ SAME_FIELD(Control, parameters_size, NVOS54_PARAMETERS, paramsSize);
 using TheirUuid = NV2080_CTRL_GPU_GET_GID_INFO_PARAMS;
 static_assert(GetUuid::kCommand == NV2080_CTRL_CMD_GPU_GET_GID_INFO && sizeof(GetUuid) == sizeof(TheirUuid));
 SAME_FIELD(GetUuid, text, TheirUuid, data);
+
+using TheirDisable = NV2080_CTRL_FIFO_DISABLE_CHANNELS_PARAMS;
+static_assert(DisableChannels::kCommand == NV2080_CTRL_CMD_FIFO_DISABLE_CHANNELS &&
+              sizeof(DisableChannels) == sizeof(TheirDisable));
+SAME_FIELD(DisableChannels, disable, TheirDisable, bDisable);
+SAME_FIELD(DisableChannels, count, TheirDisable, numChannels);
+SAME_FIELD(DisableChannels, clients, TheirDisable, hClientList);
+SAME_FIELD(DisableChannels, channels, TheirDisable, hChannelList);
 
 using OneExport = NV0000_CTRL_OS_UNIX_EXPORT_OBJECT_TO_FD_PARAMS;
 static_assert(ExportObject::kCommand == NV0000_CTRL_CMD_OS_UNIX_EXPORT_OBJECT_TO_FD &&

@@ -2,8 +2,7 @@
 
 #include <fcntl.h>
 
-#include "compute/contest.h"
-#include "compute/seat.h"
+#include "compute/governor.h"
 #include "fuzz/target.h"
 #include "monitor/json.h"
 #include "monitor/table.h"
@@ -78,9 +77,11 @@ class BusyShare {
     layout::Account& account = state().accounts[0];
     layout::Usage& usage = account.usage[kBusySlot];
     account.held = usage.held = 512 * kMiB;
-    account.turns.arrived_at = usage.running_since = usage.busy_at = usage.load_at = now;
-    usage.wants_until = now + compute::kWish;
-    usage.claim = usage.load = 1;
+    account.turns.turn_since = account.turns.charged_at = usage.arrived_at = usage.load_at = now;
+    usage.lease_until = now + compute::kLease;
+    usage.weight = usage.load = 1;
+    usage.control = layout::Control::kPreempt;
+    usage.flags = layout::Usage::kRunning | layout::Usage::kBusy;
     usage.has_context = 1;
   }
 
@@ -94,29 +95,41 @@ const BusyShare& garbled_share() {
   return share;
 }
 
-bool gets_a_turn(compute::Contest& contest, Time now) {
-  const double part = contest.look(compute::Claim{now, now, 1, true}, now);
-  require(part > 0 && part <= 1, "work is charged, and for no more than the GPU");
-  return contest.settle(true, false, 1ms, 0ms, now).is_ours;
-}
+struct FakeSwitch final : compute::Switch {
+  layout::Control control() const override { return layout::Control::kPreempt; }
+  bool set_running(bool may_run) override {
+    is_running = may_run;
+    return true;
+  }
+  void set_backlog(Duration /*most*/) override {}
 
-// A process's wish covers one moment, so a state that nobody renews cannot cover them all.
-bool gets_a_turn_before_long(Membership& member) {
-  compute::Contest contest(member, kSharedGpu);
-  const Time now = Clock::now();
-  contest.ask(now, true);
-  size_t turns = 0;
-  for (int second = 0; second <= static_cast<int>(kSlotsInPlay); ++second)
-    turns += gets_a_turn(contest, now + second * 1s) ? 1 : 0;
-  return turns > 0;
+  bool is_running = true;
+};
+
+// For how long a process that always has work runs in three seconds. Nobody renews the state meanwhile.
+Duration time_run(const Memberships& member) {
+  Time now = Clock::now();
+  FakeSwitch work;
+  compute::Governor governor(member, kSharedGpu, work, [](const compute::Neighbours::Share*) {});
+  governor.announce_launch(now);
+  Duration run{};
+  for (const Time end = now + 3s; now < end; governor.step(false, now)) {
+    require(governor.due() > now - 1ns && governor.due() <= now + compute::kTurn,
+            "it looks again within a turn");
+    if (work.is_running) governor.add_sample({true, true, true}, {}, now);
+    const Duration gap = std::max<Duration>(governor.due() - now, 1ms);
+    if (work.is_running) run += gap;
+    now += gap;
+  }
+  return run;
 }
 
 void fuzz_as_neighbour(std::string_view input) {
   static const BusyShare own("own", "aliquot-policy 1\nguarantee 20\nend\n");
-  static Membership member(own.folder);
   own.start_with({}, Clock::now());
+  const Memberships member = join_shares({own.folder});
   garbled_share().start_with(input, Clock::now());
-  require(gets_a_turn_before_long(member), "no state keeps a neighbour waiting for ever");
+  require(time_run(member) > 2s, "no state keeps a neighbour waiting for ever");
 }
 
 void fuzz_as_monitor(std::string_view input) {
@@ -147,22 +160,6 @@ void allocate_as(Membership& member) {
   ledger.subtract(kMiB);
 }
 
-void launch_as(Membership& member) {
-  compute::Seat seat(member, kSharedGpu);
-  require(seat.rate() == 0.6, "no state lifts the ceiling");
-  compute::Situation situation;
-  const Time now = situation.now = Clock::now();
-  seat.describe(situation);
-  compute::Hold hold;
-  compute::Habits habits;
-  situation.turn.is_ours = false;
-  require(compute::decide(situation, hold, habits).wait <= 1ms, "a held launch soon looks again");
-  seat.note_throttled(ThrottleCause::kCeiling, now - 1ms, now);
-  seat.charge(20ms, now, now);
-  require(seat.balance(now) < 20ms, "work is charged");
-  gets_a_turn_before_long(member);  // It may be deep in debt.
-}
-
 void fuzz_as_member(std::string_view input) {
   const BusyShare& share = garbled_share();
   share.start_with(input, Clock::now());
@@ -170,10 +167,11 @@ void fuzz_as_member(std::string_view input) {
   if (!view) return;
   require(view->quota_left >= 0 && view->quota_left <= kSharedQuota, "what is left is within the quota");
   require(view->load >= 0, "utilisation is a number");
-  Membership member(share.folder);
+  const Memberships shares = join_shares({share.folder});
+  Membership& member = *shares.front();
   if (!attempt([&] { return &member.state.account_for(kSharedGpu); })) return;
   allocate_as(member);
-  launch_as(member);
+  require(time_run(shares) < 2400ms, "no state lifts the ceiling");
 }
 
 // Each gives every word after the GPUs' keys one value.

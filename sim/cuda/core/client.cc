@@ -41,6 +41,10 @@ bool take_graphics_memory(int gpu, Bytes size) {
 }
 
 bool Client::request(kernel::Handle handle, const Object& object) {
+  if (object.kind == kernel::kChannelGroup && tenant().owner().is_mps_client()) {
+    kernel::Duplicate servers{client_, object.parent, handle, client_ + 1, handle, 0, kernel::kOk};
+    return send(servers);
+  }
   kernel::DeviceParameters device{static_cast<std::uint32_t>(object.detail)};
   kernel::ChannelGroupParameters group{{}, kernel::ChannelGroupParameters::kComputeEngine};
   MemoryRequest memory{};

@@ -58,6 +58,7 @@ void tear_down(Context& context) {
   unload_modules(context);
   free_regions(context);
   cuda_client().free(context.channel_group);
+  the<Timeline>().set_paused(context.channel_group, false);
   context.base.resize(0);
   context.stack.resize(0);
   context.heap.resize(0);

@@ -4,9 +4,12 @@
 #include <cerrno>
 #include <map>
 #include <mutex>
+#include <set>
+#include <thread>
 #include <vector>
 
 #include "cuda/core/driver.h"
+#include "cuda/core/timeline.h"
 
 namespace sim::cuda {
 namespace {
@@ -18,9 +21,15 @@ constexpr Status kNotFound = 0x57, kNotSupported = 0x56;
 class KernelModule {
  public:
   int serve(unsigned long code, void* request) {
+    auto* control = static_cast<Control*>(request);
+    if (code == kCodeOf<Control> && control->command == DisableChannels::kCommand) {
+      control->status = switch_channels(*control);
+      return 0;
+    }
     const std::scoped_lock lock(mutex_);
     if (serve_as<Allocate>(code, request) || serve_as<HeapControl>(code, request) ||
-        serve_as<Free>(code, request) || serve_as<Control>(code, request)) {
+        serve_as<Duplicate>(code, request) || serve_as<Free>(code, request) ||
+        serve_as<Control>(code, request)) {
       return 0;
     }
     errno = EINVAL;
@@ -74,6 +83,45 @@ class KernelModule {
 
   Status answer(HeapControl& request) {
     return add({request.client, request.handle}, request.parent, kVideoMemory, nullptr, &request.size());
+  }
+
+  // Of the MPS server's channel group.
+  Status answer(const Duplicate& request) {
+    return add({request.client, request.handle}, request.parent, kMps, nullptr, nullptr);
+  }
+
+  Status switch_channels(const Control& request) {
+    static CallSite site("kernelDisableChannels");
+    if (const auto injected = site.enter()) return static_cast<Status>(*injected);
+    const auto& list = *static_cast<const DisableChannels*>(request.parameters);
+    std::set<Handle> groups;
+    {
+      const std::scoped_lock lock(mutex_);
+      const auto subdevice = objects_.find({request.client, request.object});
+      if (subdevice == objects_.end() || subdevice->second.kind != kSubdevice) return kNotFound;
+      for (std::uint32_t index = 0; index < list.count; ++index) {
+        const auto channel = objects_.find({list.clients[index], list.channels[index]});
+        if (channel == objects_.end() || channel->second.gpu != subdevice->second.gpu) return kNotFound;
+        groups.insert(channel->second.parent);
+      }
+    }
+    if (tenant().owner().is_mps_client()) die("a client of MPS must not disable channels");
+    if (list.disable != 0 && tenant().slot().stage() != Stage::kRunning)
+      die("channels are disabled during a checkpoint");
+
+    const Nanos cost = list.disable != 0 ? kPauseCost : kResumeCost;
+    std::atomic<Nanos>& free_at = tenant().machine().shared().lock_free_at;
+    Nanos booked = free_at, start{};
+    do {
+      start = booked > now() && booked < now() + 1s ? booked : now();  // Any later is from before a reboot.
+    } while (!free_at.compare_exchange_weak(booked, start + cost));
+    std::this_thread::sleep_for(start + (list.disable != 0 ? kPauseActsAfter : kResumeActsAfter) - now());
+    {
+      const std::scoped_lock lock(the<std::mutex>());
+      for (const Handle group : groups) the<Timeline>().set_paused(group, list.disable != 0);
+    }
+    std::this_thread::sleep_for(start + cost - now());
+    return kOk;
   }
 
   Status answer(const Free& request) {

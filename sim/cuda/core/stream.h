@@ -20,7 +20,7 @@ struct Stream {
   Context& context;
   unsigned flags;
   int priority;
-  std::shared_ptr<Queue> queue = std::make_shared<Queue>(context.gpu);
+  std::shared_ptr<Queue> queue = std::make_shared<Queue>(context.gpu, context.root().channel_group);
   std::map<std::uint32_t, std::uint64_t> awaited;  // How far into other queues it is already ordered.
   bool destroyed = false;
 

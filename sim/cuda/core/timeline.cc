@@ -103,6 +103,7 @@ void Timeline::submit(const std::shared_ptr<Queue>& queue, Work work) {
                    .stream = queue->id,
                    .gpu = queue->gpu,
                    .head = op,
+                   .is_paused = paused_groups_.contains(queue->channel_group),
                    .done = position,
                    .submitted = position + 1});
   });
@@ -126,6 +127,21 @@ void Timeline::open_gate(const Queue& queue) {
   transact([id = queue.id](Engine& engine) { engine.open_gate(id); });
 }
 
+void Timeline::set_paused(std::uint32_t channel_group, bool is_paused) {
+  if (is_paused) {
+    paused_groups_.insert(channel_group);
+  } else if (paused_groups_.erase(channel_group) == 0) {
+    return;
+  }
+  if (active_.empty()) return;
+  transact([&](Engine& engine) {
+    for (const auto& queue : active_) {
+      if (queue->channel_group == channel_group) engine.set_paused(queue->id, is_paused);
+    }
+  });
+  resumed_.notify_all();
+}
+
 bool Timeline::has_reached(const Mark& mark) {
   if (!mark.reached()) update();
   return mark.reached();
@@ -133,7 +149,15 @@ bool Timeline::has_reached(const Mark& mark) {
 
 // By value: the caller's mark may change while the mutex is released.
 void Timeline::wait(Mark mark) {  // NOLINT(performance-unnecessary-value-param)
-  while (!has_reached(mark)) sleep_until(forecast(mark));
+  while (!has_reached(mark)) {
+    if (paused_groups_.empty()) {
+      sleep_until(forecast(mark));
+    } else {
+      std::unique_lock lock(the<std::mutex>(), std::adopt_lock);
+      resumed_.wait_for(lock, forecast(mark) - now());
+      lock.release();
+    }
+  }
 }
 
 // When to look again. Others' new work only delays a mark, but a meet or a gate may open at any time.

@@ -6,6 +6,7 @@
 #include <deque>
 #include <functional>
 #include <memory>
+#include <set>
 #include <vector>
 
 #include "cuda/core/driver.h"
@@ -28,10 +29,12 @@ struct Queue {
     Work work;
   };
 
-  explicit Queue(int on_gpu) : id(++tenant().machine().shared().last_stream), gpu(on_gpu) {}
+  Queue(int on_gpu, std::uint32_t group)
+      : id(++tenant().machine().shared().last_stream), gpu(on_gpu), channel_group(group) {}
 
   std::uint32_t id;
   int gpu;
+  std::uint32_t channel_group;
   std::uint64_t done = 0;
   std::deque<Entry> pending;
 };
@@ -58,6 +61,7 @@ class Timeline {
 
   bool has_reached(const Mark& mark);
   void update();
+  void set_paused(std::uint32_t channel_group, bool is_paused);
 
  private:
   template <class Edit>
@@ -79,6 +83,8 @@ class Timeline {
   std::size_t watched_ = 0;
   bool has_watcher_ = false;
   std::condition_variable wake_watcher_;
+  std::set<std::uint32_t> paused_groups_;
+  std::condition_variable resumed_;
 };
 
 }  // namespace sim::cuda
