@@ -71,7 +71,8 @@ void Activity::judge_window(Time now) {
 }
 
 Duration Activity::interval(Company company, Time now) const {
-  if (company != Company::kOutranked) return kUsualInterval;
+  // The end of a short burst must be seen sooner, or others would wait for as long again.
+  if (company < Company::kEquals) return kUsualInterval;
   return std::clamp((now - active_since_) / kPartOfRequest, kShortestInterval, kUsualInterval);
 }
 

@@ -16,7 +16,7 @@ struct Sample {
 };
 
 // What it costs others if this process keeps the GPU while it has no work.
-enum class Company { kNone, kEquals, kOutranked };
+enum class Company { kNone, kIdle, kEquals, kOutranked };
 
 class Activity {
  public:

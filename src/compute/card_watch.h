@@ -12,15 +12,16 @@ namespace aliquot::compute {
 // not be given.
 class CardWatch {
  public:
-  explicit CardWatch(std::string uuid) : uuid_(std::move(uuid)) {}
+  CardWatch(std::string uuid, const layout::Account& own) : uuid_(std::move(uuid)), own_(own) {}
 
   bool is_due(Time now) const { return now >= next_look_; }
-  std::optional<OtherUsers> look(const layout::Account& own, Time now);
+  std::optional<OtherUsers> look(Time now);
 
  private:
-  bool has_others_memory(const layout::Account& own) const;
+  bool has_others_memory() const;
 
   std::string uuid_;
+  const layout::Account& own_;
   nvmlDevice_t card_ = nullptr;
   Time next_look_;
   OthersActivity others_;

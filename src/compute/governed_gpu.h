@@ -15,7 +15,7 @@ namespace aliquot::compute {
 struct GovernedGpu {
   GovernedGpu(const Memberships& shares, kernel::Objects& objects, const std::string& gpu, const Ring& ring)
       : uuid(gpu), work_switch(shares, objects, gpu), governor(shares, gpu, work_switch, ring), video(gpu) {
-    for (size_t level = 0; level < shares.size(); ++level) card_watches.emplace_back(gpu);
+    for (const auto& share : shares) card_watches.emplace_back(gpu, share->state.account_for(gpu));
   }
 
   std::string uuid;

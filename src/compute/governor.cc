@@ -23,7 +23,7 @@ constexpr Duration kLookAtPolicyEvery = 250ms;
 }  // namespace
 
 Governor::Governor(const Memberships& shares, const std::string& uuid, Switch& work_switch, Ring ring)
-    : shares_(shares), uuid_(uuid), switch_(work_switch), ring_(ring), turns_(shares, uuid, std::move(ring)) {
+    : shares_(shares), switch_(work_switch), ring_(ring), turns_(shares, uuid, std::move(ring)) {
   for (const auto& share : shares) meters_.emplace_back(*share, uuid);
   show_control();
 }
@@ -31,7 +31,7 @@ Governor::Governor(const Memberships& shares, const std::string& uuid, Switch& w
 void Governor::show_control() {
   const Control control = switch_.control();
   const Control shown = is_unhooked_ && control != Control::kPreempt ? Control::kNone : control;
-  for (const auto& share : shares_) share->state.account_for(uuid_).usage[share->slot].control = shown;
+  for (Meter& meter : meters_) meter.show(shown);
 }
 
 void Governor::charge(Duration more, Time now) {
@@ -71,10 +71,10 @@ void Governor::apply(bool may_run, Time& until, Time now) {
   may_run_ = may_run;
   if (!switch_.set_running(may_run)) until = std::min(until, now + kRetrySwitchAfter);
   const bool preempts = switch_.control() == Control::kPreempt;
-  is_preempted_ = !may_run && preempts;
+  const bool is_preempted = !may_run && preempts;
+  if (is_preempted_.exchange(is_preempted) != is_preempted) turns_.show_busy(!is_preempted);
   activity_.set_preempted(is_preempted_, now);
   activity_.set_held(!may_run && !preempts, now);
-  if (is_preempted_) turns_.share_sample(false, 1, now);
 
   const bool is_bounded =
       turns_.company() != Company::kNone || std::ranges::any_of(meters_, &Meter::has_ceiling);
@@ -87,7 +87,9 @@ void Governor::apply(bool may_run, Time& until, Time now) {
 void Governor::decide(Time now) {
   charge({}, now);
   const bool has_work = activity_.is_runnable() && !is_retired_ && !is_parking_;
-  const Time since = std::clamp(std::exchange(decided_at_, now), now - kLookAtPolicyEvery, now);
+  // After a longer gap, the process was stopped or had no work.
+  const Time since = now - decided_at_ <= kLease ? std::min(decided_at_, now) : now;
+  decided_at_ = now;
   for (Meter& meter : meters_) {
     if (cause_ && has_work) meter.note_throttled(*cause_, since, now);
     if (!cause_ && is_runnable_ && activity_.weight(now) < 1) meter.note_launch_bound(now - since);
@@ -151,7 +153,8 @@ void Governor::add_sample(const Sample& sample, Duration video, Time now) {
 void Governor::note_unhooked_work(Time now) {
   const std::scoped_lock lock(mutex_);
   if (!std::exchange(is_unhooked_, true)) clocked_at_ = now;
-  decide(now);
+  show_control();
+  due_ = now;  // The caller is in the middle of a request to the kernel module, and must not pause.
 }
 
 void Governor::set_parking(bool is_parking, Time now) {

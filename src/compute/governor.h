@@ -59,7 +59,6 @@ class Governor {
   void decide(Time now);
 
   const Memberships& shares_;
-  std::string uuid_;
   Switch& switch_;
   Ring ring_;
 

@@ -24,6 +24,7 @@ class Meter {
   void charge(Duration busy, bool is_contended, Time now);
   // For work that shows no launches: the time from `since` counts once, however many processes say so.
   void charge_by_clock(Time since, bool is_contended, Time now);
+  void show(layout::Control control) { account_.usage[share_.slot].control = control; }
   void note_launch_bound(Duration time) { account_.turns.launch_bound += time.count(); }
   void note_throttled(ThrottleCause cause, Time from, Time now) {
     count_throttled(account_, cause, from, now);

@@ -95,7 +95,7 @@ void Sampler::sample(GovernedGpu& gpu) {
 
   for (size_t level = 0; level < shares_.size(); ++level) {
     if (!gpu.card_watches[level].is_due(now) || !governor.is_elastic(level)) continue;
-    const auto others = gpu.card_watches[level].look(shares_[level]->state.account_for(gpu.uuid), now);
+    const auto others = gpu.card_watches[level].look(now);
     governor.move_elastic_ceiling(
         level,
         [&](const Terms& terms, bool takes_turns) { return elastic_target(terms, others, takes_turns); },

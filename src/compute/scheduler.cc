@@ -15,7 +15,8 @@ constexpr Duration kLongestCharge = 3 * kTurn;
 constexpr Duration kMostBehind = 3 * kTurn;
 // A share that is this far behind its guarantee goes before any priority.
 constexpr Duration kOverdueAfter = 150ms;
-// A share that comes and goes keeps what it is owed across its gaps, up to this. A long absence earns no more.
+// A share that comes and goes keeps what it is owed across its gaps, up to this. A long absence earns no
+// more.
 constexpr Duration kOwedAtArrival = kTurn;
 constexpr Duration kMostOwed = 500ms;
 
@@ -90,7 +91,11 @@ class Level {
       if (other.is_runnable && other.priority == share.priority)
         share.virtual_time = std::max(share.virtual_time, other.virtual_time - kMostBehind);
     }
-    const Duration most_ahead = share.guarantee > 0 ? scaled(kTurn, 1 / share.guarantee) : Duration{};
+    if (share.guarantee <= 0) {
+      share.due = clock_;
+      return;
+    }
+    const Duration most_ahead = scaled(kTurn, 1 / share.guarantee);
     const Duration since_arrival = share.is_runnable ? now_ - share.arrived_at : Duration{};
     const Duration most_owed = std::min(kOwedAtArrival + std::max(since_arrival, {}), kMostOwed);
     share.due = std::clamp(share.due, clock_ - most_owed, clock_ + most_ahead);

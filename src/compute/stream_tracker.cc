@@ -10,6 +10,8 @@ namespace {
 
 // A launch is pending for about this long before it runs, when it finds the GPU idle.
 constexpr Duration kLaunchLatency = 3us;
+// How long work is taken to run when no event can follow it.
+constexpr Duration kLostWorkLasts = 250ms;
 
 // Work counts only if it is still pending a launch's latency later. Otherwise tiny kernels would be charged
 // twice their length. Any other error means that the context has failed, and runs nothing more.
@@ -54,11 +56,11 @@ void StreamTracker::add_event(CUstream stream, Entry entry, bool is_apart) {
     events_.push_back({spare_events_.back(), entry});
     spare_events_.pop_back();
   } else if (entry == Entry::kWork) {
-    is_lost_ = true;
+    lost_until_ = Clock::now() + kLostWorkLasts;
     complain(
         "the driver would not record an event, so some GPU time is estimated and the job may run slowly");
   }
-  has_events_ = !events_.empty() || is_lost_;
+  has_events_ = !events_.empty() || lost_until_ != Time{};
 }
 
 void StreamTracker::record(CUstream stream, Entry entry, bool is_apart) {
@@ -87,7 +89,7 @@ void StreamTracker::drop_finished() {
     spare_events_.push_back(events_.front().handle);
     events_.pop_front();
   }
-  has_events_ = !events_.empty() || is_lost_;
+  has_events_ = !events_.empty() || lost_until_ != Time{};
 }
 
 Sample StreamTracker::sample() {
@@ -97,7 +99,8 @@ Sample StreamTracker::sample() {
   if (suspensions_ > 0) return {was_busy_, was_busy_, has_any()};
   drop_finished();
   // Work that cannot be followed must not read as idle.
-  if (std::exchange(is_lost_, false)) return {true, true, true};
+  if (lost_until_ != Time{} && Clock::now() < lost_until_) return {true, true, true};
+  lost_until_ = {};
   Sample sample{false, false, !events_.empty()};
   if (!events_.empty() && events_.front().entry == Entry::kWork) {
     const bool is_only = events_.size() == 1 && !has_launches_;

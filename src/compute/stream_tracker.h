@@ -95,7 +95,7 @@ class StreamTracker {
   std::vector<CUevent> spare_events_;
   bool has_finished_work_ = false;  // since the last sample
   bool was_busy_ = false;
-  bool is_lost_ = false;
+  Time lost_until_;
   int suspensions_ = 0;
 };
 

@@ -32,7 +32,6 @@ Turns::Turns(const Memberships& shares, std::string uuid, Ring ring)
     own_.back().usage.parent = parent;
     folders.push_back(share->folder);
   }
-  own_.back().usage.flags |= Usage::kInnermost;
   for (size_t level = 0; level < folders.size(); ++level) {
     if (contains(state_folders, state_folder_of(folders[level]))) continue;
     state_folders.push_back(state_folder_of(folders[level]));
@@ -46,9 +45,10 @@ void Turns::search_unless_within(Duration age, Time now) {
 
 Time Turns::searched_at() const { return neighbours_.front()->searched_at(); }
 
+// Everything is written afresh each time, so that garbage over the state does no lasting harm.
 void Turns::set_flag(std::uint8_t flag, bool is_set) {
-  for (Own& own : own_)
-    is_set ? own.usage.flags |= flag : own.usage.flags &= static_cast<std::uint8_t>(~flag);
+  flags_ = is_set ? flags_ | flag : flags_ & ~flag;
+  for (Own& own : own_) own.usage.flags = flags_ | (&own == &own_.back() ? Usage::kInnermost : 0);
 }
 
 void Turns::publish(const Wish& wish, Time now) {
@@ -62,6 +62,7 @@ void Turns::publish(const Wish& wish, Time now) {
         std::ranges::none_of(usages, [&](const Usage& each) { return is_runnable(each, now); }))
       own.account.turns.turn_since = Time{};
     own.usage.weight = static_cast<float>(wish.weight);
+    own.usage.parent = own.parent;
     own.usage.arrived_at = runnable_since_;
     if (wish.is_runnable || is_runnable_) own.usage.lease_until = wish.is_runnable ? now + kLease : now - 1ns;
   }
@@ -113,11 +114,12 @@ void Turns::note_company(const Snapshot& snapshot, bool is_outermost, Time now) 
       return !is_outermost || self.group == other.group || share.group == 0 ? share.priority
                                                                             : Priority::kNormal;
     };
-    if (other.id != 0) company_ = std::max(company_, Company::kEquals);
+    if (other.id != 0) company_ = std::max(company_, Company::kIdle);
     if (other.id != 0 && priority_of(other) > priority_of(self)) can_be_outranked_ = true;
     if (!other.is_runnable) continue;
     contended_until_ = now + 2 * kLease;
-    if (priority_of(other) < priority_of(self)) company_ = Company::kOutranked;
+    company_ =
+        std::max(company_, priority_of(other) < priority_of(self) ? Company::kOutranked : Company::kEquals);
   }
 }
 
@@ -212,8 +214,8 @@ Turns::Verdict Turns::decide(const Wish& wish, Time now) {
     verdict.may_run = decide_level(level, may_claim, verdict, now) && verdict.may_run;
     may_claim = verdict.may_run || !wish.is_runnable;
   }
-  const bool is_running = verdict.may_run && wish.is_runnable;
-  if (std::exchange(is_running_, is_running) != is_running) set_flag(Usage::kRunning, is_running);
+  is_running_ = verdict.may_run && wish.is_runnable;
+  set_flag(Usage::kRunning, is_running_);
   if (wish.is_runnable) verdict.until = std::min(verdict.until, now + kTurn);
 
   if (laggards_.empty()) {
@@ -229,8 +231,10 @@ Turns::Verdict Turns::decide(const Wish& wish, Time now) {
   return verdict;
 }
 
+void Turns::show_busy(bool is_busy) { set_flag(Usage::kBusy, is_busy); }
+
 double Turns::share_sample(bool is_busy, double weight, Time now) {
-  set_flag(Usage::kBusy, is_busy);
+  show_busy(is_busy);
   if (!is_busy) return 1;
   const Own& own = own_.front();
   Load siblings, others;

@@ -42,7 +42,8 @@ class Turns {
   // A share that would go before this one is on the GPU, though it may be idle.
   bool can_be_outranked() const { return can_be_outranked_; }
 
-  // Publishes whether it has work on the GPU, and returns which part of that time is its own.
+  // Both publish whether it has work on the GPU. The second returns which part of that time is its own.
+  void show_busy(bool is_busy);
   double share_sample(bool is_busy, double weight, Time now);
 
  private:
@@ -80,6 +81,7 @@ class Turns {
   std::vector<Own> own_;
   std::vector<std::unique_ptr<Neighbours>> neighbours_;  // for each state folder
 
+  std::uint8_t flags_ = 0;
   bool is_runnable_ = false;
   bool is_running_ = false;
   Time runnable_since_;

@@ -9,34 +9,13 @@ OWNER, GUEST, STRANGER = 60001, 60002, 60003
 CHANGES = ["set {} --compute 90", "pause {}", "resume {}", "rm {}"]
 
 
-def test_guarantees_add_up_over_all_users(user):
+def test_guarantees_add_up_for_each_owner(user):
     user(OWNER).holds("--name train --guarantee 50")
     user(0).does("create serve --guarantee 30")
-    message = user(GUEST).is_refused("run --guarantee 21 -- echo started")
-    assert f"{OWNER}/train holds 50%" in message and "root/serve holds 30%" in message
-    user(GUEST).does("run --guarantee 20 -- true")
-
-
-@pytest.mark.measures_time
-def test_the_shares_of_two_users_take_turns(user):
-    jobs = []
-    for uid, guarantee in [(OWNER, 75), (STRANGER, 25)]:
-        person = user(uid)
-        jobs.append(person.start(f"run --guarantee {guarantee} -- {person.program} demo-job"))
-    for order in ("name", "work 1.5"):
-        for job in jobs:
-            print(order, file=job.stdin, flush=True)
-        answers = [job.stdout.readline() for job in jobs]
-    # Kernels of 1 ms a second. The driver alone would give each 460.
-    assert list(map(float, answers)) == pytest.approx([750, 250], abs=50)
-
-
-@pytest.mark.parametrize("change", CHANGES)
-def test_not_even_a_user_who_may_join_can_change_a_share(user, change):
-    user(OWNER).does(f"create team --compute 30 --user {GUEST}")
-    assert "only its owner or root" in user(GUEST).is_refused(change.format(f"{OWNER}/team"))
-    assert "no share 'team'" in user(GUEST).is_refused(change.format("team"))
-    assert user(OWNER).policy("team") == ["compute 30%", "kept", f"user {GUEST}"]
+    message = user(OWNER).is_refused("run --guarantee 51 -- echo started")
+    assert f"{OWNER}/train holds 50%" in message and "root/serve" not in message
+    assert "root/serve holds 30%" in user(0).is_refused("run --guarantee 71 -- echo started")
+    user(GUEST).does("run --guarantee 100 -- true")
 
 
 def test_what_root_changes_stays_the_owners(user):

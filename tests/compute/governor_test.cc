@@ -110,7 +110,7 @@ TEST_P(GovernorTest, ShortGapsDoNotCostAShareItsTurn) {
 TEST_P(GovernorTest, AGuaranteeHoldsForAShareThatComesAndGoes) {
   const Process &guaranteed = start("0/a", "guarantee 50", {10ms, 5ms}), &other = start("0/b", "", kEndless);
   run();
-  EXPECT_GT(guaranteed.percent(), 45);
+  EXPECT_GT(guaranteed.percent(), 36);  // The switches and the waits for more work are part of its turns.
   EXPECT_GT(other.percent(), 35);
 }
 

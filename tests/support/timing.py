@@ -67,11 +67,6 @@ class Timing:
 
         try:
             return (yield)
-        except AssertionError as error:
-            is_last_try = getattr(item, "execution_count", 1) == TRIES
-            if type(error) is AssertionError and is_last_try and stolen() > MOST_STOLEN:
-                pytest.skip(f"time cannot be measured: the host took {stolen():.0%} of this machine's CPUs")
-            raise
         finally:
             self.is_host_busy = self.is_host_busy or stolen() > MOST_STOLEN
             for spinner in spinners:

@@ -44,6 +44,7 @@ class KernelModule {
     Class kind;
     int gpu;
     Bytes size;
+    bool is_disabled = false;
   };
 
   template <class Request>
@@ -102,7 +103,8 @@ class KernelModule {
       for (std::uint32_t index = 0; index < list.count; ++index) {
         const auto channel = objects_.find({list.clients[index], list.channels[index]});
         if (channel == objects_.end() || channel->second.gpu != subdevice->second.gpu) return kNotFound;
-        groups.insert(channel->second.parent);
+        if (std::exchange(channel->second.is_disabled, list.disable != 0) != (list.disable != 0))
+          groups.insert(channel->second.parent);
       }
     }
     if (tenant().owner().is_mps_client()) die("a client of MPS must not disable channels");
@@ -116,7 +118,7 @@ class KernelModule {
       start = booked > now() && booked < now() + 1s ? booked : now();  // Any later is from before a reboot.
     } while (!free_at.compare_exchange_weak(booked, start + cost));
     std::this_thread::sleep_for(start + (list.disable != 0 ? kPauseActsAfter : kResumeActsAfter) - now());
-    {
+    if (!groups.empty()) {
       const std::scoped_lock lock(the<std::mutex>());
       for (const Handle group : groups) the<Timeline>().set_paused(group, list.disable != 0);
     }
