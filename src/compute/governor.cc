@@ -68,12 +68,24 @@ bool Governor::lets_starved_run(bool is_waiting, Time& until, Time now) {
 }
 
 void Governor::apply(bool may_run, Time& until, Time now) {
-  may_run_ = may_run;
-  if (!switch_.set_running(may_run)) until = std::min(until, now + kRetrySwitchAfter);
+  const bool changes = std::exchange(may_run_, may_run) != may_run;
+  const Switch::Outcome outcome = switch_.set_running(may_run);
+  if (!outcome.is_done) until = std::min(until, now + kRetrySwitchAfter);
+  // A longer delay means that the process was stopped.
+  const Duration late_by = changes ? std::min(outcome.late_by, kTurn) : Duration{};
+  if (late_by > Duration{}) {
+    turns_.note_late_switch(may_run, late_by, now);
+    now += late_by;
+    if (is_unhooked_ && !may_run) {
+      for (Meter& meter : meters_) meter.charge_by_clock(clocked_at_, turns_.is_contended(now), now);
+    }
+    clocked_at_ = now;
+  }
   const bool preempts = switch_.control() == Control::kPreempt;
   const bool is_preempted = !may_run && preempts;
   if (is_preempted_.exchange(is_preempted) != is_preempted) turns_.show_busy(!is_preempted);
   activity_.set_preempted(is_preempted_, now);
+  if (late_by > Duration{} && !may_run) charge({}, now);
   activity_.set_held(!may_run && !preempts, now);
 
   const bool is_bounded =

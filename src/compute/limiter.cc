@@ -102,7 +102,7 @@ CUresult Limiter::launch_with_care(StreamTracker& tracker, CUstream stream, Call
   const CUresult result = call();
   if (result != CUDA_SUCCESS) return result;
   note_launch(tracker, stream);
-  if (is_held && gpu.work_switch.ends_batch(tracker)) tracker.record(stream, Entry::kWork, true);
+  if (is_held && gpu.work_switch.ends_batch(tracker)) tracker.end_batch();
   return result;
 }
 

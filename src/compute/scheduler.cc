@@ -76,13 +76,10 @@ class Level {
   void charge(Contender& share) const {
     const Duration held = uncharged(share, now_);
     if (held == Duration{}) return;
-    share.virtual_time += held;
-    share.service += held;
-    share.charged_at = now_;
-    if (share.guarantee <= 0) return;
     const auto beside = std::ranges::count_if(
         all_, [&](const Contender& other) { return can_run_beside(other, share, share.reason); });
-    share.due += scaled(held, 1 / (share.guarantee * static_cast<double>(1 + beside)));
+    add_turn_time(share, held, 1 / static_cast<double>(1 + beside));
+    share.charged_at = now_;
   }
 
   // Neither a long absence nor a long run counts for more than a few turns.
@@ -95,7 +92,7 @@ class Level {
       share.due = clock_;
       return;
     }
-    const Duration most_ahead = scaled(kTurn, 1 / share.guarantee);
+    const Duration most_ahead = scaled(2 * kTurn, 1 / share.guarantee);
     const Duration since_arrival = share.is_runnable ? now_ - share.arrived_at : Duration{};
     const Duration most_owed = std::min(kOwedAtArrival + std::max(since_arrival, {}), kMostOwed);
     share.due = std::clamp(share.due, clock_ - most_owed, clock_ + most_ahead);
@@ -179,6 +176,12 @@ void plan_group(Group& group, std::span<Contender> all, std::uint64_t asker, Tim
 }
 
 }  // namespace
+
+void add_turn_time(Contender& share, Duration held, double part) {
+  share.virtual_time += held;
+  share.service += held;
+  if (share.guarantee > 0) share.due += scaled(held, part / share.guarantee);
+}
 
 Plan plan_level(std::span<Contender> contenders, Duration clock, std::uint64_t asker, Time now) {
   const Level level(contenders, clock, now);

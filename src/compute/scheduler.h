@@ -51,6 +51,9 @@ struct Plan {
   std::vector<bool> runs;  // the holder, and those that run beside it in the driver's time slices
 };
 
+// Only `part` of it counts towards the guarantee, if others ran beside the share.
+void add_turn_time(Contender& share, Duration held, double part);
+
 // Both first charge the contenders' turns up to now, in place. A turn that is over is its holder's to pass
 // on, so the answer depends on who asks.
 //

@@ -40,11 +40,11 @@ void StreamTracker::note_launch(CUstream stream) {
   has_launches_ = true;
 }
 
-void StreamTracker::add_event(CUstream stream, Entry entry, bool is_apart) {
+void StreamTracker::add_event(CUstream stream, Entry entry) {
   const driver::ScopedContext scope(context_);  // for the event, and for the legacy stream's handle
   // An event of Aliquot's must never enter a graph, even by a way of capturing that it does not know.
   if (suspensions_ > 0 || !driver::is_running(stream)) return;
-  if (!is_apart && !events_.empty() && events_.back().entry == entry) {
+  if (!events_.empty() && !events_.back().ends_batch && events_.back().entry == entry) {
     spare_events_.push_back(events_.back().handle);
     events_.pop_back();
   }
@@ -63,14 +63,14 @@ void StreamTracker::add_event(CUstream stream, Entry entry, bool is_apart) {
   has_events_ = !events_.empty() || lost_until_ != Time{};
 }
 
-void StreamTracker::record(CUstream stream, Entry entry, bool is_apart) {
+void StreamTracker::record(CUstream stream, Entry entry) {
   const std::scoped_lock lock(mutex_);
   // A thread that copies and never launches has no samples to do this.
   if (constexpr size_t kMany = 64; events_.size() > kMany) {
     const driver::RelaxedCapture relaxed;
     drop_finished();
   }
-  add_event(stream, entry, is_apart);
+  add_event(stream, entry);
 }
 
 void StreamTracker::record_launches() {
@@ -78,7 +78,13 @@ void StreamTracker::record_launches() {
   if (!has_launches_) return;
   has_events_ = true;
   has_launches_ = false;
-  add_event(stream_, Entry::kWork, false);
+  add_event(stream_, Entry::kWork);
+}
+
+void StreamTracker::end_batch() {
+  record_launches();
+  const std::scoped_lock lock(mutex_);
+  if (!events_.empty()) events_.back().ends_batch = true;
 }
 
 void StreamTracker::drop_finished() {
@@ -136,7 +142,7 @@ size_t StreamTracker::unfinished_batches() {
   const std::scoped_lock lock(mutex_);
   drop_finished();
   if (events_.empty() || events_.front().entry == Entry::kWait) return 0;
-  return std::ranges::count(events_, Entry::kWork, &Event::entry);
+  return std::ranges::count(events_, true, &Event::ends_batch);
 }
 
 void StreamTracker::suspend() {

@@ -45,15 +45,17 @@ class StreamTracker {
   void note_launch(CUstream stream);
   bool has_any() const { return has_launches_ || has_events_; }
 
-  // Records an event after what the stream holds. Unless `is_apart`, the last event of that kind moves there.
-  void record(CUstream stream, Entry entry, bool is_apart = false);
+  // Records an event after what the stream holds. If the last event is of that kind, it moves there.
+  void record(CUstream stream, Entry entry);
   // The same for its launches, if there are any. Once this returns, the stream itself is not queried.
   void record_launches();
+  // The same, and no later event takes that one's place.
+  void end_batch();
 
   // The thread must be in relaxed capture mode for these three.
   Sample sample();
   bool is_finished();
-  // The unfinished events that follow work, unless a wait comes before them.
+  // The unfinished batches, unless a wait comes before them.
   size_t unfinished_batches();
 
   // Whether an event has been seen to finish since the last call.
@@ -76,10 +78,11 @@ class StreamTracker {
   struct Event {
     CUevent handle;
     Entry entry;
+    bool ends_batch = false;
   };
 
   // The caller of these holds the mutex.
-  void add_event(CUstream stream, Entry entry, bool is_apart);
+  void add_event(CUstream stream, Entry entry);
   void drop_finished();
 
   CUdevice device_;

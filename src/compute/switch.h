@@ -12,9 +12,14 @@ class Switch {
   // It can change from pre-empting to holding launches, when the driver refuses.
   virtual layout::Control control() const = 0;
 
-  // Takes up to a few milliseconds, and never waits for a call of the program's. False if it has to be tried
-  // again.
-  virtual bool set_running(bool may_run) = 0;
+  struct Outcome {
+    bool is_done = true;  // Otherwise it has to be tried again.
+    Duration late_by{};   // How much later than usual it took effect.
+  };
+
+  // It never waits for a call of the program's. Pausing usually takes 0.6 ms, but took 17 ms for a kernel
+  // that filled the bus with reads of host memory, and that kernel ran all the while.
+  virtual Outcome set_running(bool may_run) = 0;
 
   // Where launches are held, how much work may be queued ahead. Duration::max() is no bound.
   virtual void set_backlog(Duration most) = 0;

@@ -231,6 +231,26 @@ Turns::Verdict Turns::decide(const Wish& wish, Time now) {
   return verdict;
 }
 
+void Turns::note_late_switch(bool was_resume, Duration late_by, Time now) {
+  for (Own& own : own_) {
+    layout::Turns& turns = own.account.turns;
+    if (was_resume) {
+      if (turns.turn_since.load() != Time{}) turns.charged_at = now + late_by;
+      continue;
+    }
+    const Terms terms(own.share.limits(now), uuid_);
+    Contender charged =
+        standing_in(own.account, own.share.state.slots_used(), terms, own.parent, now).contender;
+    // Of the share's processes that were late together, each charges only what the others have not.
+    const Time until = now + late_by;
+    const Duration more = until - std::clamp(charged.charged_at, now, until);
+    add_turn_time(charged, more, 1);
+    store_charges(turns, std::exchange(charged.charged_at, until), charged);
+    own.usage.group_virtual_time = charged.group_virtual_time + more;
+    own.usage.group_service = charged.group_service + more;
+  }
+}
+
 void Turns::show_busy(bool is_busy) { set_flag(Usage::kBusy, is_busy); }
 
 double Turns::share_sample(bool is_busy, double weight, Time now) {

@@ -36,6 +36,9 @@ class Turns {
   Time searched_at() const;
   Verdict decide(const Wish& wish, Time now);
 
+  // A late pause has used some of the next share's turn, and a late resume has lost some of its own.
+  void note_late_switch(bool was_resume, Duration late_by, Time now);
+
   // The rest is as of the last decision.
   Company company() const { return company_; }
   bool is_contended(Time now) const { return now < contended_until_; }

@@ -9,6 +9,8 @@ namespace {
 
 // A channel that ends during the request fails it once.
 constexpr int kMostRefusals = 3;
+// From the start of one to the start of the other, work runs for as long as it is charged, within 0.15 ms.
+constexpr Duration kUsualPause = 650us, kUsualResume = 400us;
 constexpr Duration kLookAtQueueEvery = 30us, kLookForStallEvery = 10ms;
 
 constinit thread_local Duration time_held{};
@@ -23,15 +25,16 @@ WorkSwitch::WorkSwitch(const Memberships& shares, kernel::Objects& objects, std:
       uuid_(std::move(uuid)),
       holds_launches_(!objects.can_pause(uuid_)) {}
 
-bool WorkSwitch::set_running(bool may_run) {
+Switch::Outcome WorkSwitch::set_running(bool may_run) {
   if (!holds_launches()) {
+    const Time usual_end = Clock::now() + (may_run ? kUsualResume : kUsualPause);
     const bool is_done = objects_.set_paused(uuid_, !may_run);
     refusals_ = is_done || may_run ? 0 : refusals_ + 1;
-    if (refusals_ < kMostRefusals) return is_done;
+    if (refusals_ < kMostRefusals) return {is_done, std::max<Duration>(Clock::now() - usual_end, {})};
     holds_launches_ = true;
   }
   if (is_closed_.exchange(may_run ? 0 : 1) != 0 && may_run) wake_sleepers(is_closed_);
-  return objects_.set_paused(uuid_, false);  // Some may have been paused before the driver refused.
+  return {objects_.set_paused(uuid_, false)};  // Some may have been paused before the driver refused.
 }
 
 bool WorkSwitch::is_drained_or_paused(Time now) const {

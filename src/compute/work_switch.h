@@ -24,7 +24,7 @@ class WorkSwitch final : public Switch {
   layout::Control control() const override {
     return holds_launches() ? layout::Control::kHoldLaunches : layout::Control::kPreempt;
   }
-  bool set_running(bool may_run) override;
+  Outcome set_running(bool may_run) override;
   void set_backlog(Duration most) override { backlog_ = most; }
 
   bool holds_launches() const { return holds_launches_.load(std::memory_order_relaxed); }

@@ -48,7 +48,7 @@ def owners_along(path):
 
 def test_users_meet_in_the_first_users_folder_and_load_libraries_from_their_own(member, state):
     member(FIRST).holds("--name train --guarantee 60")
-    assert f"{FIRST}/train holds 60%" in member(SECOND).is_refused("run --guarantee 50 -- true")
+    assert "train" in member(SECOND).does("ps")
     assert libraries_of(member(FIRST)).is_relative_to(state)
     libraries = libraries_of(member(SECOND))
     assert libraries.is_relative_to(private_folder(state, SECOND))

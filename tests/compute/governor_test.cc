@@ -7,6 +7,7 @@ namespace {
 
 const Program kBusy{20ms, 10us};
 const Program kEndless{1h};
+const Program kSlowToPause{.work = 1h, .slows_pause_by = 16ms};
 const Program kLongKernels{500ms, 10us};
 const Program kTokens{3ms, 500us};
 const Program kRequests{4800us, 15ms, {}, 10ms};
@@ -98,6 +99,20 @@ TEST_P(GovernorTest, GuaranteesHoldBesideAnyWork) {
     EXPECT_GT(first->percent() + second->percent(), 98);
     EXPECT_LT(first->switches(), 4 * 20);
   }
+}
+
+TEST_P(GovernorTest, WorkThatIsSlowToPausePaysForThatUnderACeiling) {
+  const Process& capped = start("0/a", "compute 30", kSlowToPause);
+  run();
+  EXPECT_NEAR(capped.percent(), 30, 1);
+}
+
+TEST_P(GovernorTest, WorkThatIsSlowToPausePaysForThatInItsTurns) {
+  const Process &first = start("1000/a", "guarantee 70", kBusy),
+                &slow = start("1000/b", "guarantee 30", kSlowToPause);
+  run();
+  EXPECT_GT(first.percent(), 68);
+  EXPECT_GT(slow.percent(), 28);
 }
 
 TEST_P(GovernorTest, ShortGapsDoNotCostAShareItsTurn) {

@@ -124,15 +124,16 @@ Duration VirtualMachine::Process::latency(double quantile) const {
   return sorted.at(static_cast<size_t>(static_cast<double>(sorted.size()) * quantile));
 }
 
-bool VirtualMachine::Process::set_running(bool may_run) {
-  if (may_run == std::exchange(may_run_, may_run)) return true;
-  const Time start = std::max(machine_.now_, machine_.lock_free_at_);
+Switch::Outcome VirtualMachine::Process::set_running(bool may_run) {
+  if (may_run == std::exchange(may_run_, may_run)) return {};
+  const Time start =
+      std::max(machine_.now_, machine_.lock_free_at_) + (may_run ? Duration{} : program.slows_pause_by);
   const Duration cost = may_run ? kResumeCost : kPauseCost;
   switch_at_ = start + (may_run ? kResumeActsAfter : kPauseActsAfter);
   machine_.lock_free_at_ = blocked_until_ = start + cost;
   machine_.lock_held_ += cost;
   ++switches_;
-  return true;
+  return {true, start - machine_.now_};
 }
 
 void VirtualMachine::Process::hide_launches() {

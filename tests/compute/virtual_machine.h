@@ -21,6 +21,7 @@ struct Program {
   Duration more_gap{};  // at random, up to this
   int steps_between_rests = 0;
   Duration rest{};
+  Duration slows_pause_by{};  // as a kernel does that fills the bus
 };
 
 class VirtualMachine {
@@ -61,7 +62,7 @@ class VirtualMachine {
     friend class VirtualMachine;
 
     layout::Control control() const override { return layout::Control::kPreempt; }
-    bool set_running(bool may_run) override;
+    Outcome set_running(bool may_run) override;
     void set_backlog(Duration /*most*/) override {}
 
     void act(Time now);

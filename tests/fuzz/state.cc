@@ -97,9 +97,9 @@ const BusyShare& garbled_share() {
 
 struct FakeSwitch final : compute::Switch {
   layout::Control control() const override { return layout::Control::kPreempt; }
-  bool set_running(bool may_run) override {
+  Outcome set_running(bool may_run) override {
     is_running = may_run;
-    return true;
+    return {};
   }
   void set_backlog(Duration /*most*/) override {}
 

@@ -201,7 +201,8 @@ def test_views_show_that_it_holds_no_gpu_memory_and_its_quota_stays_its_own(mach
     share = machine.share()
     use = share["gpus"][0]
     assert (use["state"], use["memory_used_bytes"], use["memory_parked_bytes"]) == ("parked", 0, HELD)
-    assert use["processes"] == [{"pid": worker.pid, "memory_used_bytes": 0, "memory_parked_bytes": HELD}]
+    fields = operator.itemgetter("pid", "memory_used_bytes", "memory_parked_bytes")
+    assert list(map(fields, use["processes"])) == [(worker.pid, 0, HELD)]
     assert (share["park_after_seconds"], share["pids"]) == (3600, [worker.pid])
     table = machine.does("ps")
     assert re.search(r"job +\S+ +1 +0 .* parked ", table) and "718M of GPU 0 is parked in host" in table

@@ -133,7 +133,10 @@ def meet_the_limits():
 
 
 def test_aliquots_refusals_and_waits_are_marked_and_the_drivers_are_not(trace):
-    options = {"flags": ["--memory", "1GiB", "--compute", "25"], "env": knobs(fail="cuMemAlloc_v2:2")}
+    options = {
+        "flags": ["--memory", "1GiB", "--compute", "25"],
+        "env": knobs(fail=f"cuMemAlloc_v2:2@2,{NO_PAUSE}"),
+    }
     assert trace.run(meet_the_limits, **options) == [cu.OUT_OF_MEMORY] * 2
     failures = [(call["result"], call["refused"]) for call in trace.calls() if "ERROR" in call["result"]]
     assert failures == [
