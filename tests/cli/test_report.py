@@ -81,6 +81,20 @@ def test_a_ceiling_that_held_the_job_back_is_not_named_as_fitting(report):
     assert "--compute" not in advice(text)
 
 
+def launch_slowly(seconds):
+    cuda = Cuda.start()
+    kernel, end = cuda.function(), time.monotonic() + seconds
+    while time.monotonic() < end:
+        cuda.launch(kernel, 5)
+        time.sleep(0.0001)
+
+
+@pytest.mark.measures_time
+def test_only_a_launch_bound_job_is_told_of_concurrent_shares(report):
+    assert "best with --concurrent" in report([], launch_slowly, 0.8)
+    assert "--concurrent" not in report([], use, 1, 400)
+
+
 def test_a_quota_that_refused_the_job_is_not_named_as_fitting(report):
     text = report(["--memory", "1GiB"], use, 2)
     assert "518 MiB, of a quota of 1 GiB; 1 allocation refused" in text and "wanted more memory" in text

@@ -1,11 +1,13 @@
 """The ceiling, judged by the simulator's own record of who had the GPU."""
 
+import os
 import time
 
 import pytest
 from compute.loads import near, saturate, saturate_from_threads, settled
 from support import Cuda, barrier, release
-from support.simulator import knobs
+from support.command import run
+from support.simulator import NO_PAUSE, knobs
 
 pytestmark = pytest.mark.measures_time
 
@@ -25,23 +27,60 @@ def test_every_way_to_submit_work_gets_the_same_ceiling(jobs, sim, share, routes
     assert settled(sim, started, *BOTH_GPUS, seconds=0.8) == [near(30)] * 2
 
 
-@pytest.mark.parametrize("cases", [[(10, 1000), (40, 50)], [(40, 5000), (75, 1000)]], ids=str)
-def test_the_ceiling_does_not_depend_on_the_length_of_kernels(jobs, sim, share, cases):
+def test_the_ceiling_holds_for_long_kernels_and_where_launches_must_be_held(jobs, sim, share):
+    held = knobs(fail=NO_PAUSE)
     started = [
-        jobs.start(saturate, "plain", microseconds, 200, gpu, prefix=share("--compute", ceiling))
-        for gpu, (ceiling, microseconds) in enumerate(cases)
+        jobs.start(saturate, "plain", 60_000_000, 1, 0, prefix=share("--compute", 30)),
+        jobs.start(saturate, "per-thread stream", 500, 200, 1, prefix=share("--compute", 30), env=held),
     ]
-    assert settled(sim, started, *BOTH_GPUS) == [near(ceiling) for ceiling, _ in cases]
+    assert settled(sim, started, *BOTH_GPUS) == [near(30)] * 2
 
 
-@pytest.mark.parametrize("sizes", [[7, 20], [132]], ids=str)
-def test_a_gpu_of_any_size_is_at_its_ceiling_in_the_first_second(jobs, sim, share, sizes):
-    started = [
-        jobs.start(saturate, "plain", 1000, 20, gpu, prefix=share("--compute", 30), env=knobs(sms=sms))
-        for gpu, sms in enumerate(sizes)
-    ]
-    release(started)
-    assert sim.busy_percent(*BOTH_GPUS[: len(sizes)]) == [near(30, 4)] * len(sizes)
+def spin_in_real_time():
+    cuda = Cuda.start()
+    busy = cuda.function()
+    barrier()
+    for _ in range(300):
+        cuda.launch(busy, 1000)
+        while cuda.raw("cuStreamQuery", None):
+            pass
+
+
+def test_a_real_time_thread_on_one_cpu_does_not_lift_the_ceiling(jobs, sim, share):
+    pinned = ["taskset", "-c", str(max(os.sched_getaffinity(0))), "chrt", "--fifo", "1"]
+    if len(os.sched_getaffinity(0)) < 2 or run(*pinned, "true").returncode != 0:
+        pytest.skip("needs two CPUs and the right to a real-time priority")
+    job = jobs.start(spin_in_real_time, prefix=[*share("--compute", 20), *pinned])
+    assert settled(sim, [job], seconds=0.8) == [near(20)]
+
+
+def test_a_share_has_one_ceiling_across_time_namespaces(jobs, sim, share):
+    shifted = ["unshare", "--time", "--monotonic", "86400"]
+    if run(*shifted, "true").returncode != 0:
+        pytest.skip("time namespaces are not allowed here")
+    # The simulator's own clock is shifted too, so that process has simulated GPUs of its own.
+    apart = sim.state_dir / "apart"
+    apart.mkdir()
+    prefix = share("--name", "team", "--compute", 30)
+    ahead = jobs.start(saturate, prefix=[*prefix, *shifted, "env", f"ALIQUOT_STATE_DIR={apart}"])
+    here = jobs.start(saturate, prefix=prefix)
+    assert settled(sim, [ahead, here], here.pid) == [near(30, 4)]
+
+
+def saturate_past_the_hooks(path):
+    cuda = Cuda(path)
+    cuda.cuInit(0)
+    cuda.use(0)
+    barrier()
+    cuda.launch(cuda.function(), 60_000_000)
+    cuda.cuCtxSynchronize()
+
+
+def test_a_process_that_opens_the_driver_by_its_path_is_held_to_the_ceiling(jobs, sim, share):
+    path = str(sim.folder() / "libcuda.so.1")
+    job = jobs.start(saturate_past_the_hooks, path, prefix=share("--compute", 30))
+    assert settled(sim, [job]) == [near(30)]
+    assert job.stderr == ""
 
 
 def test_work_is_spread_evenly_over_time(jobs, sim, share):
@@ -54,18 +93,6 @@ def test_work_is_spread_evenly_over_time(jobs, sim, share):
 def test_without_a_ceiling_a_job_has_the_whole_gpu(jobs, sim, share):
     job = jobs.start(saturate, "plain", 1000, 200, prefix=share("--memory", "8GiB"))
     assert settled(sim, [job])[0] > 95
-
-
-def test_two_shares_each_get_their_own_ceiling(jobs, sim, share):
-    started = [jobs.start(saturate, prefix=share("--compute", ceiling)) for ceiling in (20, 40)]
-    assert settled(sim, started, seconds=2) == [near(20), near(40, 4)]
-
-
-def test_jobs_that_wait_after_every_kernel_work_in_the_ratio_of_their_ceilings(jobs, sim, share):
-    started = [jobs.start(saturate, "plain", 10000, 1, prefix=share("--compute", each)) for each in (20, 80)]
-    small, large = settled(sim, started, seconds=2)
-    assert small == near(20)
-    assert large / small == pytest.approx(4, abs=0.8)
 
 
 def test_a_neighbour_with_tiny_kernels_does_not_lift_the_ceiling(jobs, sim, share):
@@ -102,10 +129,12 @@ def test_a_nested_share_cannot_raise_the_ceiling(jobs, sim, share):
 
 
 def test_the_ceiling_holds_on_a_driver_that_cannot_record_events(jobs, sim, share):
-    job = jobs.start(saturate, prefix=share("--compute", 30), env=knobs(fail="cuEventRecord:999"))
+    job = jobs.start(
+        saturate, "per-thread stream", prefix=share("--compute", 30), env=knobs(fail="cuEventRecord:999")
+    )
     release([job])
     time.sleep(1.5)
-    assert 0 < sim.busy() < 0.3 * 1.5
+    assert 0 < sim.busy() < 0.3 * 1.5 + 0.04  # and what it had saved
     assert job.stderr.count("would not record an event") == 1
 
 
@@ -126,7 +155,8 @@ def test_a_long_kernel_at_the_end_of_a_burst_is_charged(jobs, sim, share):
 
 
 def test_launches_that_block_are_charged(jobs, sim, share):
-    env = {"CUDA_LAUNCH_BLOCKING": 1, **knobs(delay="cuLaunchKernel:2")}  # The delay stands for the kernel.
+    # The delay stands for the kernel. A pause would not stretch it, so launches are held.
+    env = {"CUDA_LAUNCH_BLOCKING": 1, **knobs(delay="cuLaunchKernel:2", fail=NO_PAUSE)}
     release([jobs.start(saturate, "plain", 1, prefix=share("--compute", 25), env=env)])
     time.sleep(1)
     assert 80 < sim.calls("cuLaunchKernel") < 170

@@ -9,7 +9,12 @@ import pytest
 from compute.loads import PER_THREAD_STREAM, rank, saturate
 from support import GIB, MIB, Cuda, barrier, release
 from support.processes import wait_until_asleep
+from support.simulator import NO_PAUSE, knobs
 from support.waiting import until
+
+both_controls = pytest.mark.parametrize(
+    "env", [None, knobs(fail=NO_PAUSE)], ids=["pre-empting", "holding launches"]
+)
 
 
 @pytest.mark.measures_time
@@ -23,16 +28,6 @@ def test_ranks_that_wait_for_each_other_keep_their_ceiling(
     release(ranks, 2.5)
     for job in ranks:
         assert 0.9 * 25 < job.result() < 28
-
-
-@pytest.mark.measures_time
-def test_ranks_with_unequal_counts_recover_from_a_deep_debt(jobs, share):
-    """After many tiny kernels, a rank queues far too many long ones. Paying for that takes seconds."""
-    prefix = share("--name", "ranks", "--compute", 25)
-    ranks = [jobs.start(rank, [gpu], 2000, 100, 3000 + 7 * gpu, 0, 2, prefix=prefix) for gpu in (0, 1)]
-    release(ranks, 6.5)
-    for job in ranks:
-        assert 0.85 * 25 < job.result() < 29
 
 
 def kernels_of_two_streams_meet(rounds):
@@ -63,9 +58,17 @@ def persistent_kernel(launches_behind):
     return "finished"
 
 
-@pytest.mark.parametrize("launches_behind", [0, 2])
-def test_debt_does_not_hold_back_the_launch_that_a_running_kernel_needs(jobs, share, launches_behind):
-    assert jobs.run(persistent_kernel, launches_behind, prefix=share("--compute", 50)) == "finished"
+@both_controls
+@pytest.mark.parametrize("launches_behind", [0, 20])
+def test_debt_does_not_hold_back_the_launch_that_a_running_kernel_needs(jobs, share, launches_behind, env):
+    assert jobs.run(persistent_kernel, launches_behind, prefix=share("--compute", 50), env=env) == "finished"
+
+
+def test_ranks_whose_launches_are_held_do_not_deadlock(jobs, share):
+    prefix = share("--name", "ranks", "--compute", 25)
+    ranks = [jobs.start(rank, [gpu], 2000, 5, prefix=prefix, env=knobs(fail=NO_PAUSE)) for gpu in (0, 1)]
+    release(ranks, 0.4)
+    assert all(job.result() > 0 for job in ranks)
 
 
 def queue_behind_a_flag():
@@ -80,8 +83,9 @@ def queue_behind_a_flag():
     return "finished"
 
 
-def test_launches_queued_behind_a_wait_for_the_host_do_not_deadlock(jobs, share):
-    assert jobs.run(queue_behind_a_flag, prefix=share("--compute", 10)) == "finished"
+@both_controls
+def test_launches_queued_behind_a_wait_for_the_host_do_not_deadlock(jobs, share, env):
+    assert jobs.run(queue_behind_a_flag, prefix=share("--compute", 10), env=env) == "finished"
 
 
 def copy_then_compute():

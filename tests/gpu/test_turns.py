@@ -1,10 +1,11 @@
 """Shares divide a busy GPU by guarantee and priority, and change while they run."""
 
 import subprocess
+import time
 
 import pytest
 
-from .timing import full_rate, percent_of_bare, settled_rates
+from .timing import Timeline, full_rate, percent_of_bare, run_together, settled_rates
 
 pytestmark = pytest.mark.gpu
 
@@ -16,6 +17,29 @@ def test_guarantees_divide_the_gpu_without_loss(launcher, programs, figure):
     figure("guarantees", f"{percents[0]:.1f}% + {percents[1]:.1f}% at 70 + 30")
     assert percents == pytest.approx([70, 30], abs=2.5)
     assert sum(percents) > 97
+
+
+def test_eight_busy_shares_get_their_guarantees(launcher, programs, figure):
+    load, guarantees = [programs["loads"], "steady"], [30, 20, 15, 10, 10, 5, 5, 5]
+    workers = [launcher.share(more=["--guarantee", percent]).start(load) for percent in guarantees]
+    percents = percent_of_bare(launcher.bare.start(load), workers, 5)
+    pairs = zip(percents, guarantees, strict=True)
+    figure("eight shares", ", ".join(f"{got:.1f} at {due}" for got, due in pairs))
+    assert percents == pytest.approx(guarantees, abs=2)
+
+
+def test_a_pause_stops_a_kernel_that_is_running(aliquot, launcher, programs, figure):
+    share = launcher.share()
+    worker = share.start([programs["loads"], "one_second"])
+    [alone] = run_together([worker], 0.1)
+    name = share.prefix[share.prefix.index("--name") + 1]
+    worker.send("run", 0.1)
+    for command, wait in (("pause", 0.2), ("resume", 1.0)):
+        time.sleep(wait)
+        subprocess.run([aliquot, command, name], env=launcher.env, check=True)
+    delay = Timeline(worker.receive()).longest_step() - alone.longest_step()
+    figure("pause of 1 s", f"delays a kernel by {delay:.2f} s")
+    assert delay == pytest.approx(1, abs=0.15)
 
 
 def test_a_guarantee_holds_beside_a_higher_priority(launcher, programs, figure):

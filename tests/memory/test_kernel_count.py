@@ -1,4 +1,4 @@
-"""Memory is counted where the driver asks the kernel module for it, or estimated where that cannot be read."""
+"""Memory is counted at the kernel module's interface, or estimated where that cannot be read."""
 
 import fcntl
 import json

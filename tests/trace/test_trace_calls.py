@@ -11,7 +11,7 @@ import pytest
 from support import GIB, MIB, Cuda, Nvml, code_of, command, ptx
 from support import cuda_types as cu
 from support.builds import SHARED, compile_c
-from support.simulator import UUIDS, knobs
+from support.simulator import NO_PAUSE, UUIDS, knobs
 
 START = ["cuInit", "cuDevicePrimaryCtxRetain", "cuCtxSetCurrent"]
 MANGLED = "_ZN4demo5scaleIfEEvPT_i"

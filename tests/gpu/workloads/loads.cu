@@ -104,6 +104,7 @@ int main(int argc, char** argv) {
   const std::map<std::string, std::function<void()>> kinds = {
       {"steady", [] { occupy(3, 1000, streams[0]); }},
       {"lockstep", [] { occupy(1, 10000, streams[0]); }},
+      {"one_second", [] { occupy(1, 1000000, streams[0]); }},
       {"tiny_grid", [] { occupy(2, 5000, streams[0], 1); }},
       {"huge_grid", huge_grid},
       {"graph_churn", [] { run_new_graph(10, 1500); }},
