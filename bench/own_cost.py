@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures what Aliquot itself costs: the start of `run`, and its thread while the GPU is busy and idle.
+"""Measures what Aliquot itself costs: the start of `run`, and its threads while the GPU is busy and idle.
 
 Usage: own_cost.py PATH/TO/aliquot [--simulate]
 """
@@ -21,9 +21,9 @@ def start_milliseconds(command: list[str]) -> float:
     return statistics.median(times)
 
 
-def thread_of(pid: int) -> Path:
+def threads_of(pid: int) -> list[Path]:
     threads = [task for task in Path(f"/proc/{pid}/task").iterdir() if task.name != str(pid)]
-    return next(task for task in threads if (task / "comm").read_text() == "aliquot\n")
+    return [task for task in threads if (task / "comm").read_text().startswith("aliquot")]
 
 
 def cpu_seconds(thread: Path) -> float:
@@ -33,13 +33,12 @@ def cpu_seconds(thread: Path) -> float:
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
-def wake_ups(thread: Path) -> int:
-    return sum(
-        int(line.split()[1]) for line in (thread / "status").read_text().splitlines() if "ctxt_sw" in line
-    )
+def wake_ups(threads: list[Path]) -> int:
+    lines = [line for thread in threads for line in (thread / "status").read_text().splitlines()]
+    return sum(int(line.split()[1]) for line in lines if "ctxt_sw" in line)
 
 
-def measure_thread(run: list[str], flags: list[str]) -> None:
+def measure_threads(run: list[str], flags: list[str]) -> None:
     command = [*run, *flags, "--", run[0], "demo-job"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as job:
 
@@ -49,17 +48,17 @@ def measure_thread(run: list[str], flags: list[str]) -> None:
             job.stdout.readline()
 
         work(0.1)
-        thread = thread_of(job.pid)
-        start, cpu, woken = time.perf_counter(), cpu_seconds(thread), wake_ups(thread)
-        work(2)
-        busy = 100 * (cpu_seconds(thread) - cpu) / (time.perf_counter() - start)
-        woken_busy = wake_ups(thread) - woken
+        threads = threads_of(job.pid)
+        start, cpu, woken = time.perf_counter(), sum(map(cpu_seconds, threads)), wake_ups(threads)
+        work(4)
+        busy = 100 * (sum(map(cpu_seconds, threads)) - cpu) / (time.perf_counter() - start)
+        woken_busy = wake_ups(threads) - woken
         time.sleep(0.2)
-        woken = wake_ups(thread)
+        woken = wake_ups(threads)
         time.sleep(1)
         print(
-            f"thread with {' '.join(flags)}: {busy:.1f}% of a core and {woken_busy} wake-ups while busy, "
-            f"{wake_ups(thread) - woken} wake-ups in an idle second"
+            f"threads with {' '.join(flags)}: {busy:.1f}% of a core and {woken_busy} wake-ups while busy, "
+            f"{wake_ups(threads) - woken} wake-ups in an idle second"
         )
 
 
@@ -70,7 +69,7 @@ def main() -> None:
     alone, under = start_milliseconds(["true"]), start_milliseconds([*run, "--memory", "1GiB", "--", "true"])
     print(f"run -- true: {under - alone:.1f} ms more than true alone, NVML's start included")
     for flags in (["--compute", "99"], ["--compute", "30"], ["--memory", "8GiB"]):
-        measure_thread(run, flags)
+        measure_threads(run, flags)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 #include "cli/placement.h"
 
-#include "adopt/container.h"
 #include "cli/card_choice.h"
 #include "cli/request.h"
 #include "host/guarantees.h"
@@ -10,11 +9,6 @@
 
 namespace aliquot {
 namespace {
-
-bool asks_for_turns(const Limits& limits, const Cards& cards) {
-  return limits.priority != Priority::kNormal ||
-         std::ranges::any_of(cards, [&](const Card& card) { return guarantee_on(limits, card) > 0; });
-}
 
 std::optional<Placement> join_share(const ShareName& name, const LimitFlags& flags, const StateFolder& state,
                                     const Cards& all, const Cards& usable) {
@@ -29,13 +23,6 @@ std::optional<Placement> join_share(const ShareName& name, const LimitFlags& fla
   }
   if (share->limits.paused)
     warn("the share '{0}' is paused, so GPU work waits for: aliquot resume {0}", name.label());
-  const std::vector<std::string> enclosing = enclosing_shares();
-  if (!enclosing.empty() && enclosing.front() != share->folder && asks_for_turns(share->limits, cards)) {
-    warn(
-        "only a job's outermost share takes turns, so the guarantee and priority of '{}' do not apply inside "
-        "'{}'",
-        name.label(), name_of(enclosing.front()));
-  }
   return Placement{std::move(*share), cards, true};
 }
 
@@ -47,17 +34,10 @@ std::optional<Placement> start_share(const ShareName& name, const LimitFlags& fl
   std::erase_if(others, [&](const Share& share) { return contains(enclosing, share.folder.string()); });
   const Cards cards = choose_cards(flags, all, usable, others);
   const Limits limits = limits_from(flags, all, cards);
-  if (!enclosing.empty() && asks_for_turns(limits, cards)) {
-    refuse("only a job's outermost share takes turns, so --guarantee and --priority cannot apply inside '{}'",
-           name_of(enclosing.front()));
-  }
-  if (adopt::is_under_gpu_manager() && asks_for_turns(limits, cards))
-    refuse(
-        "only a job's outermost share takes turns, so --guarantee and --priority cannot apply under "
-        "gpu-manager");
-  const GuaranteeClaim claim(state, name, limits, cards);
+  const GuaranteeClaim claim(state, name, limits, cards, enclosing.empty() ? "" : enclosing.back());
   std::optional<Share> share = state.create(name, limits);
   if (!share) return std::nullopt;
+  claim.note_enclosure(*share);
   warn_if_overbooked(limits, cards, others);
   return Placement{std::move(*share), cards, false};
 }

@@ -86,6 +86,11 @@ void Activity::begin_sample(Time now) {
   sampling_since_ = now;
 }
 
+void Activity::assume_busy(Time now) {
+  advance(now);
+  is_busy_ = true;
+}
+
 void Activity::add(const Sample& sample, double part, Company company, Time now) {
   advance(now);
   sampling_since_ = {};

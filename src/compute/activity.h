@@ -33,6 +33,7 @@ class Activity {
   Duration interval(Company company, Time now) const;
 
   void begin_sample(Time now);
+  void assume_busy(Time now);
   // `part` of its busy time is its own. The rest goes to others that have work at the same time.
   void add(const Sample& sample, double part, Company company, Time now);
 

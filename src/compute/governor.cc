@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/bounded_lock.h"
+
 namespace aliquot::compute {
 namespace {
 
@@ -48,8 +50,8 @@ void Governor::charge(Duration more, Time now) {
 std::optional<ThrottleCause> Governor::judge_shares(Time& until, Time now) {
   std::optional<ThrottleCause> cause;
   for (size_t level = 0; level < meters_.size(); ++level) {
-    if (meters_[level].terms().paused || shares_[level]->state.are_launches_held(now))
-      return ThrottleCause::kPause;
+    const bool is_paused = meters_[level].terms().paused || shares_[level]->state.are_launches_held(now);
+    if (is_paused && parking_ == Parking::kNo) return ThrottleCause::kPause;
     const Meter::Verdict verdict = meters_[level].judge(turns_.is_contended(now), now);
     until = std::min(until, verdict.until);
     if (verdict.rests) cause = ThrottleCause::kCeiling;
@@ -98,7 +100,7 @@ void Governor::apply(bool may_run, Time& until, Time now) {
 
 void Governor::decide(Time now) {
   charge({}, now);
-  const bool has_work = activity_.is_runnable() && !is_retired_ && !is_parking_;
+  const bool has_work = activity_.is_runnable() && !is_retired_ && parking_ != Parking::kUnlimited;
   // After a longer gap, the process was stopped or had no work.
   const Time since = now - decided_at_ <= kLease ? std::min(decided_at_, now) : now;
   decided_at_ = now;
@@ -109,7 +111,8 @@ void Governor::decide(Time now) {
 
   // A process with no work is left running: the driver may need its channels for a call that is not hooked.
   const bool is_limited = (has_work || is_unhooked_) && !is_retired_;
-  Time until = !is_limited ? Time::max() : now + (has_work ? kTurn : kLookAtPolicyEvery);
+  const bool has_ceiling = std::ranges::any_of(meters_, &Meter::has_ceiling);
+  Time until = !is_limited ? Time::max() : now + (has_work || has_ceiling ? kTurn : kLookAtPolicyEvery);
   cause_ = is_limited ? judge_shares(until, now) : std::nullopt;
 
   const Turns::Verdict turn =
@@ -152,6 +155,11 @@ void Governor::begin_sample(Time now) {
   activity_.begin_sample(now);
 }
 
+void Governor::assume_busy(Time now) {
+  const std::scoped_lock lock(mutex_);
+  activity_.assume_busy(now);
+}
+
 void Governor::add_sample(const Sample& sample, Duration video, Time now) {
   const std::scoped_lock lock(mutex_);
   const auto state = [&] { return std::pair(activity_.is_runnable(), activity_.is_light()); };
@@ -169,9 +177,9 @@ void Governor::note_unhooked_work(Time now) {
   due_ = now;  // The caller is in the middle of a request to the kernel module, and must not pause.
 }
 
-void Governor::set_parking(bool is_parking, Time now) {
+void Governor::set_parking(Parking parking, Time now) {
   const std::scoped_lock lock(mutex_);
-  is_parking_ = is_parking;
+  parking_ = parking;
   decide(now);
 }
 
@@ -183,7 +191,9 @@ void Governor::let_run(Time now) {
 }
 
 void Governor::retire(Time now) {
-  const std::scoped_lock lock(mutex_);
+  // A signal handler may call exit() on a thread that holds the lock.
+  const auto lock = lock_within(mutex_, 1s);
+  if (!lock) return;
   is_retired_ = true;
   decide(now);
 }

@@ -11,6 +11,10 @@
 
 namespace aliquot::compute {
 
+// While its work drains, `aliquot pause` does not hold a process. Unlimited, nothing does, and it takes no
+// turns: the driver's checkpoint needs running channels.
+enum class Parking { kNo, kDraining, kUnlimited };
+
 // Holds this process to its shares' terms on one GPU: it charges the time that samples show, asks the
 // ceilings and the scheduler whether the process may run, and sets the switch.
 //
@@ -33,14 +37,15 @@ class Governor {
   bool is_preempted() const { return is_preempted_; }
   Duration sampling_interval(Time now);
   void begin_sample(Time now);
+  // While no sample can be taken.
+  void assume_busy(Time now);
   // The video engines run beside the others, so their time counts against the ceiling and takes no turn.
   void add_sample(const Sample& sample, Duration video, Time now);
 
   // Some of the process's work shows no launches, so from now on the clock is charged.
   void note_unhooked_work(Time now);
 
-  // While it is being parked or is parked, its channels run whatever its limits say, and it takes no turns.
-  void set_parking(bool is_parking, Time now);
+  void set_parking(Parking parking, Time now);
   // For when a step has failed.
   void let_run(Time now);
   // For good: it runs, and takes no more turns.
@@ -69,7 +74,7 @@ class Governor {
 
   bool is_unhooked_ = false;
   bool is_retired_ = false;
-  bool is_parking_ = false;
+  Parking parking_ = Parking::kNo;
   bool may_run_ = true;
   std::optional<ThrottleCause> cause_;
   Time decided_at_;

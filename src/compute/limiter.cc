@@ -15,7 +15,6 @@ constinit std::atomic<Limiter*> started{};
 
 // The switcher comes first, so that nothing is ever paused with no thread to resume it.
 void Limiter::start_threads() {
-  const std::scoped_lock lock(starting_);
   if (threads_ == 0) {
     switcher_.start();
     ++threads_;
@@ -41,6 +40,7 @@ void Limiter::stop_at_exit() {
 }
 
 GovernedGpu& Limiter::gpu_of(const std::string& uuid) {
+  const std::scoped_lock lock(starting_);  // A new switch resumes the channels, to see whether it can.
   start_threads();
   const Ring ring = [this](const Neighbours::Share* share) { switcher_.ring(share); };
   GovernedGpu* gpu =
@@ -112,7 +112,9 @@ CUresult Limiter::submit(Entry entry, CUstream stream, Call call) {
   if (tracker == nullptr) return call();
   tracker->record_launches();
   const CUresult result = call();
-  if (result == CUDA_SUCCESS) tracker->record(stream, Entry::kWait);
+  if (result != CUDA_SUCCESS) return result;
+  tracker->record_launches();  // Another thread's, which would otherwise pass for part of the wait.
+  tracker->record(stream, Entry::kWait);
   return result;
 }
 
@@ -123,18 +125,21 @@ bool Limiter::is_idle() const {
   return is_idle;
 }
 
-void Limiter::set_parking(bool is_parking) {
-  if (std::exchange(is_parking_, is_parking) == is_parking) return;
+void Limiter::set_parking(Parking parking) {
+  if (std::exchange(parking_, parking) == parking) return;
   gpus_.for_each([&](GovernedGpu& gpu) {
-    gpu.governor.set_parking(is_parking, Clock::now());
+    gpu.governor.set_parking(parking, Clock::now());
     switcher_.reschedule(gpu.governor);
   });
   sampler_.wake();
 }
 
-CUresult Limiter::begin_capture(Call call) {
+// A query of a stream whose queue is full can wait for what this thread will do next.
+CUresult Limiter::begin_capture(CUstream stream, Call call) {
   ++open_captures;
-  streams_.for_each([](StreamTracker& tracker) { tracker.record_launches(); });
+  streams_.for_each([&](StreamTracker& tracker) {
+    tracker.stream() == stream ? tracker.record_launches() : tracker.record_launches_unless_stuck();
+  });
   const CUresult result = call();
   if (result != CUDA_SUCCESS) --open_captures;
   return result;

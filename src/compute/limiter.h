@@ -33,7 +33,7 @@ class Limiter {
 
   CUresult submit(Entry entry, CUstream stream, Call call);
 
-  CUresult begin_capture(Call call);
+  CUresult begin_capture(CUstream stream, Call call);
   CUresult end_capture(CUstream stream, Call call);
   CUresult destroy_stream(CUstream stream, Call call);
 
@@ -45,8 +45,7 @@ class Limiter {
   // Whether no work of this process is known to be unfinished.
   bool is_idle() const;
 
-  // Parking waits for the work to finish, and the driver's checkpoint needs running channels.
-  void set_parking(bool is_parking);
+  void set_parking(Parking parking);
 
  private:
   static void stop_at_exit();
@@ -72,7 +71,7 @@ class Limiter {
   int threads_ = 0;
   pid_t owner_ = 0;
   std::atomic<bool> is_exiting_{};
-  bool is_parking_ = false;
+  Parking parking_ = Parking::kNo;
 };
 
 }  // namespace aliquot::compute

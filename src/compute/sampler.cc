@@ -81,8 +81,9 @@ bool Sampler::any_wants_sample() const {
 
 void Sampler::sample(GovernedGpu& gpu) {
   Governor& governor = gpu.governor;
-  governor.begin_sample(Clock::now());
+  governor.begin_sample(querying_since_ = Clock::now());
   const Sample sample = streams_.sample(gpu.device);
+  querying_since_ = Time::max();
   const Time now = Clock::now();
   if (gpu.work_switch.holds_launches() && streams_.take_progress(gpu.device))
     shares_.front()->state.note_progress(now);

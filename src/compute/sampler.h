@@ -26,6 +26,9 @@ class Sampler {
       wake_now();
   }
 
+  // A query waits for as long as a launch into its stream's full queue does, and no other GPU is sampled.
+  bool is_stuck(Time now) const { return querying_since_.load() < now - 100ms; }
+
  private:
   void wake_now();
   void set_working(bool is_working) const;
@@ -47,6 +50,7 @@ class Sampler {
   Switcher& switcher_;
   std::atomic<std::uint32_t> is_asleep_{1};
   std::atomic<Time> woken_at_{};
+  std::atomic<Time> querying_since_{Time::max()};
   std::atomic<bool> is_stopping_{};
   std::atomic<bool> has_stopped_{true};
   bool is_relaxed_ = false;

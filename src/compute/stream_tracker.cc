@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/bounded_lock.h"
 #include "base/log.h"
 
 namespace aliquot::compute {
@@ -73,12 +74,20 @@ void StreamTracker::record(CUstream stream, Entry entry) {
   add_event(stream, entry);
 }
 
-void StreamTracker::record_launches() {
-  const std::scoped_lock lock(mutex_);
+void StreamTracker::add_launches() {
   if (!has_launches_) return;
   has_events_ = true;
   has_launches_ = false;
   add_event(stream_, Entry::kWork);
+}
+
+void StreamTracker::record_launches() {
+  const std::scoped_lock lock(mutex_);
+  add_launches();
+}
+
+void StreamTracker::record_launches_unless_stuck() {
+  if (const auto lock = lock_within(mutex_, 20ms)) add_launches();
 }
 
 void StreamTracker::end_batch() {
@@ -103,6 +112,8 @@ Sample StreamTracker::sample() {
   const std::scoped_lock lock(mutex_);
   // Ending a context waits for its work.
   if (suspensions_ > 0) return {was_busy_, was_busy_, has_any()};
+  const bool may_query = open_captures == 0;
+  if (!may_query) add_launches();
   drop_finished();
   // Work that cannot be followed must not read as idle.
   if (lost_until_ != Time{} && Clock::now() < lost_until_) return {true, true, true};
@@ -113,13 +124,13 @@ Sample StreamTracker::sample() {
     sample =
         is_only ? sample_by([&] { return real::cuEventQuery(events_.front().handle); }) : Sample{true, true};
     sample.has_unfinished = true;
-  } else if (events_.empty() && has_launches_) {
+  } else if (events_.empty() && has_launches_ && may_query) {
     // The flag is cleared first, so that a launch during the query sets it again.
     has_launches_ = false;
     const driver::ScopedContext scope(context_);
     CUstream stream = stream_;
     const auto query = [&] { return real::cuStreamQuery(stream); };
-    sample = open_captures == 0 && driver::is_running(stream) ? sample_by(query) : Sample{false, true, false};
+    sample = driver::is_running(stream) ? sample_by(query) : Sample{false, true, false};
     if (sample.has_unfinished) has_launches_ = true;
   }
   sample.has_launched = std::exchange(has_finished_work_, false) || sample.has_launched;

@@ -49,7 +49,9 @@ class StreamTracker {
   void record(CUstream stream, Entry entry);
   // The same for its launches, if there are any. Once this returns, the stream itself is not queried.
   void record_launches();
-  // The same, and no later event takes that one's place.
+  // The same, but it gives up on a query that waits behind a launch.
+  void record_launches_unless_stuck();
+  // Records its launches, and no later event takes that one's place.
   void end_batch();
 
   // The thread must be in relaxed capture mode for these three.
@@ -83,6 +85,7 @@ class StreamTracker {
 
   // The caller of these holds the mutex.
   void add_event(CUstream stream, Entry entry);
+  void add_launches();
   void drop_finished();
 
   CUdevice device_;

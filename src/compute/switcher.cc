@@ -30,13 +30,15 @@ void Switcher::run() {
   for (bool was_woken = false;;) {
     wakes_at_ = Time::max();  // so that a governor which changes from here on rings
     const std::uint32_t seen = bells.word;
-    const bool was_rung = std::exchange(rings_for_all, bells.for_all) != rings_for_all || was_woken;
+    const std::uint32_t rings_before = std::exchange(rings_for_all, bells.for_all);
+    const bool was_rung = rings_before != rings_for_all || was_woken;
     Time next = Time::max();
     bool has_work = false;
     gpus_.for_each([&](GovernedGpu& gpu) {
       Governor& governor = gpu.governor;
       try {
         const Time now = Clock::now();
+        if (governor.wants_samples() && sampler_.is_stuck(now)) governor.assume_busy(now);
         if (now >= governor.due() || (was_rung && governor.due() != Time::max()))
           governor.step(now < governor.due(), now);
         next = std::min(next, governor.due());

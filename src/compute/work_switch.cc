@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
+#include "base/log.h"
 #include "driver/gate.h"
 
 namespace aliquot::compute {
 namespace {
 
-// A channel that ends during the request fails it once.
 constexpr int kMostRefusals = 3;
 // From the start of one to the start of the other, work runs for as long as it is charged, within 0.15 ms.
 constexpr Duration kUsualPause = 650us, kUsualResume = 400us;
@@ -32,6 +32,7 @@ Switch::Outcome WorkSwitch::set_running(bool may_run) {
     refusals_ = is_done || may_run ? 0 : refusals_ + 1;
     if (refusals_ < kMostRefusals) return {is_done, std::max<Duration>(Clock::now() - usual_end, {})};
     holds_launches_ = true;
+    complain("the driver has begun to refuse to pause this process's work, so its launches are held instead");
   }
   if (is_closed_.exchange(may_run ? 0 : 1) != 0 && may_run) wake_sleepers(is_closed_);
   return {objects_.set_paused(uuid_, false)};  // Some may have been paused before the driver refused.

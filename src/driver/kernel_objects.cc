@@ -6,7 +6,7 @@
 #include <cerrno>
 #include <csignal>
 #include <cstring>
-#include <span>
+#include <utility>
 
 #include "base/text.h"
 
@@ -152,7 +152,7 @@ void Objects::add(int descriptor, Name name, Handle parent, Class kind, const vo
   if (const auto group = objects_.find({name.first, parent}); is_channel(kind) && group != objects_.end())
     object.is_compute = group->second.is_compute;
   if (is_channel(kind) && object.is_compute) channels_.insert(name);
-  uses_mps_ = uses_mps_ || kind == kMps;
+  if (kind == kMps) uses_mps_ = true;
   object.descriptor = descriptor;
   if (is_client(kind) || kind == kDevice || kind == kSubdevice || kind == kChannelGroup || is_channel(kind))
     objects_[name] = object;
@@ -238,57 +238,74 @@ void Objects::look_for_closed_exports() {
 }
 
 bool Objects::can_pause(const std::string& uuid) {
-  return switch_channels(uuid, false, false).value_or(0) > 0;
+  const std::vector<Channels> running = channels_on(uuid, false);
+  return !uses_mps_ && std::ranges::any_of(running, [&](const Channels& some) {
+    return switch_channels(some, false) == Switched::kDone;
+  });
 }
 
 bool Objects::set_paused(const std::string& uuid, bool is_paused) {
-  std::optional<size_t> count;
-  do {
-    count = switch_channels(uuid, !is_paused, is_paused);
-  } while (count.value_or(0) > 0);
-  return count.has_value();
+  if (uses_mps_ && is_paused) return false;
+  bool is_done = true;
+  for (const Channels& some : channels_on(uuid, !is_paused)) {
+    if (switch_channels(some, is_paused) == Switched::kDone) continue;
+    // One channel that has ended fails the request for all.
+    for (const Handle channel : some.handles) {
+      const Switched one = switch_channels({some.subdevice, some.descriptor, {channel}}, is_paused);
+      is_done = is_done && one != Switched::kRefused;
+      if (one != Switched::kGone) continue;
+      const std::scoped_lock lock(mutex_);
+      channels_.erase({some.subdevice.first, channel});
+    }
+  }
+  return is_done;
 }
 
-// One request, for as many of one client's channels as it can name. Returns their number, or nothing if it
-// fails.
-std::optional<size_t> Objects::switch_channels(const std::string& uuid, bool from, bool to) {
+std::vector<Objects::Channels> Objects::channels_on(const std::string& uuid, bool is_paused) {
+  const std::scoped_lock lock(mutex_);
+  std::vector<Channels> all;
+  for (const auto& [client, handle] : channels_) {
+    const auto found = objects_.find({client, handle});
+    const std::string* gpu = found != objects_.end() ? gpu_of(found->second) : nullptr;
+    if (gpu == nullptr || *gpu != uuid || found->second.is_paused != is_paused) continue;
+    if (all.empty() || all.back().subdevice.first != client ||
+        all.back().handles.size() == std::tuple_size_v<decltype(DisableChannels::channels)>) {
+      const auto end = objects_.upper_bound({client, ~Handle{}});
+      const auto subdevice = std::find_if(objects_.lower_bound({client, 0}), end, [&](const auto& entry) {
+        return entry.second.kind == kSubdevice && entry.second.device == found->second.device;
+      });
+      all.push_back(subdevice != end ? Channels{subdevice->first, subdevice->second.descriptor}
+                                     : Channels{{client, 0}});
+    }
+    all.back().handles.push_back(handle);
+  }
+  return all;
+}
+
+Objects::Switched Objects::switch_channels(const Channels& some, bool is_paused) {
+  if (some.descriptor == -1) return Switched::kRefused;
+  const auto [client, subdevice] = some.subdevice;
   DisableChannels list{};
-  list.disable = to ? 1 : 0;
-  Control request{0, 0, DisableChannels::kCommand, 0, &list, sizeof list, kOk};
-  int descriptor = -1;
-
-  std::unique_lock lock(mutex_);
-  if (uses_mps_ && !from) return to ? std::nullopt : std::optional<size_t>(0);
-  std::optional<std::uint32_t> device;
-  for (const Name& name : channels_) {
-    const auto found = objects_.find(name);
-    if (found == objects_.end() || found->second.is_paused != from || list.count == list.channels.size())
-      continue;
-    const std::string* gpu = gpu_of(found->second);
-    if (gpu == nullptr || *gpu != uuid || (list.count > 0 && name.first != request.client)) continue;
-    device = found->second.device;
-    list.clients[list.count] = request.client = name.first;
-    list.channels[list.count++] = name.second;
+  list.disable = is_paused ? 1 : 0;
+  for (const Handle channel : some.handles) {
+    list.clients[list.count] = client;
+    list.channels[list.count++] = channel;
   }
-  if (list.count == 0) return 0;
-  for (auto each = objects_.lower_bound({request.client, 0});
-       descriptor == -1 && each != objects_.end() && each->first.first == request.client; ++each) {
-    if (each->second.kind != kSubdevice || each->second.device != device) continue;
-    request.object = each->first.second;
-    descriptor = each->second.descriptor;
-  }
-  lock.unlock();
-
+  Control request{client, subdevice, DisableChannels::kCommand, 0, &list, sizeof list, kOk};
   const int cause = errno;
-  const bool is_done = next_(descriptor, kCodeOf<Control>, &request) == 0 && request.status == kOk;
-  errno = cause;
-  if (!is_done) return std::nullopt;
-  lock.lock();
-  for (const Handle channel : std::span(list.channels).first(list.count)) {
-    if (const auto found = objects_.find({request.client, channel}); found != objects_.end())
-      found->second.is_paused = to;
+  const int result = next_(some.descriptor, kCodeOf<Control>, &request);
+  const int error = std::exchange(errno, cause);
+  // Closing a descriptor frees its clients without a request.
+  if (result != 0) return error == EBADF || error == ENOTTY ? Switched::kGone : Switched::kRefused;
+  if (contains(std::array{kInvalidClient, kInvalidHandle, kNotFound}, request.status)) return Switched::kGone;
+  if (request.status != kOk) return Switched::kRefused;
+
+  const std::scoped_lock lock(mutex_);
+  for (const Handle channel : some.handles) {
+    if (const auto found = objects_.find({client, channel}); found != objects_.end())
+      found->second.is_paused = is_paused;
   }
-  return list.count;
+  return Switched::kDone;
 }
 
 bool Objects::knows_gpu(const std::string& uuid) {

@@ -83,6 +83,14 @@ class Objects {
     const std::uint64_t& size;
   };
 
+  // As many of one client's as a request can name.
+  struct Channels {
+    Name subdevice;
+    int descriptor = -1;
+    std::vector<Handle> handles{};
+  };
+  enum class Switched { kDone, kRefused, kGone };
+
   template <class Request>
   void allocate(int descriptor, Request& request, Send send);
   void control_heap(HeapControl& request, Send send);
@@ -93,7 +101,8 @@ class Objects {
   void follow_control(const Control& request);
   void note_export(Place place, Name name);
   void look_for_closed_exports();
-  std::optional<size_t> switch_channels(const std::string& uuid, bool from, bool to);
+  std::vector<Channels> channels_on(const std::string& uuid, bool is_paused);
+  Switched switch_channels(const Channels& some, bool is_paused);
   void ask_for_uuid(int descriptor, Name subdevice, std::uint32_t device);
 
   // The caller of these holds the mutex.
@@ -106,7 +115,7 @@ class Objects {
   std::mutex mutex_;
   Table objects_;
   std::set<Name> channels_;  // the compute channels
-  bool uses_mps_ = false;
+  std::atomic<bool> uses_mps_{};
   std::map<std::uint32_t, std::string> uuids_;  // by device instance; never changed or removed
   std::map<Place, std::shared_ptr<Memory>> exports_;
   std::atomic<bool> has_exports_{};  // of memory that may have no handle left

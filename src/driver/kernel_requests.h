@@ -15,6 +15,7 @@ using Status = std::uint32_t;
 
 constexpr Status kOk = 0;
 constexpr Status kNoMemory = 0x51;
+constexpr Status kInvalidClient = 0x23, kInvalidHandle = 0x33, kNotFound = 0x57;
 
 // A client is the root of a tree of objects. Freeing an object frees its children.
 constexpr bool is_client(Class kind) { return kind == 0 || kind == 1 || kind == 0x41; }

@@ -15,11 +15,19 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Each holds a line with the share's UID/NAME, then its policy.
+// Each holds a line with the share's UID/NAME and, after a space, its enclosure. Its policy follows.
 constexpr const char* kClaimPrefix = ".scratch-claim-";
 constexpr double kRounding = 1e-9;
 
-std::vector<Share> read_claims(const fs::path& root) {
+// A link to the folder of the share that this one was made in. Its guarantee is a part of that share's time.
+constexpr const char* kEnclosureLink = "inside";
+
+std::string enclosure_of(const fs::path& folder) {
+  std::error_code none;
+  return fs::read_symlink(folder / kEnclosureLink, none);
+}
+
+std::vector<Share> read_claims(const fs::path& root, const std::string& enclosure) {
   std::vector<Share> claims;
   for (const std::string& user_folder : list_folder(root)) {
     std::error_code unreadable;
@@ -30,8 +38,11 @@ std::vector<Share> read_claims(const fs::path& root) {
       if (!file || !file.would_block(0, File::Lock::kShared)) continue;
       const std::string text = file.read_up_to(64 << 10);
       const size_t line_end = text.find('\n');
+      const std::string line = text.substr(0, line_end);
+      const size_t space = line.find(' ');
+      if ((space == std::string::npos ? "" : line.substr(space + 1)) != enclosure) continue;
       try {
-        const ShareName name = ShareName::parse(text.substr(0, line_end));
+        const ShareName name = ShareName::parse(line.substr(0, space));
         claims.push_back({name, name.folder_in(root), parse_policy(text.substr(line_end + 1)), {}});
       } catch (const std::runtime_error&) {
         continue;  // Somebody else's damaged file must not stop this command.
@@ -70,15 +81,18 @@ std::optional<std::string> objection(const ShareName& name, const Limits& limits
 }  // namespace
 
 GuaranteeClaim::GuaranteeClaim(const StateFolder& state, const ShareName& name, const Limits& limits,
-                               const Cards& cards)
-    : path_(state.own_folder() / (kClaimPrefix + random_word(16))) {
+                               const Cards& cards, std::string enclosure)
+    : path_(state.own_folder() / (kClaimPrefix + random_word(16))),
+      enclosure_(enclosure.empty() ? enclosure_of(name.folder_in(state.root())) : std::move(enclosure)) {
   if (std::ranges::none_of(cards, [&](const Card& card) { return guarantee_on(limits, card) > 0; })) return;
   std::random_device random;
   for (const Time end = Clock::now() + 3s;;) {
-    file_ = create_file(path_, fmt::format("{}/{}\n{}", name.owner, name.name, format_policy(limits)));
+    file_ = create_file(
+        path_, fmt::format("{}/{} {}\n{}", name.owner, name.name, enclosure_, format_policy(limits)));
     if (!file_.try_lock_byte(0)) refuse("cannot lock {}", path_.string());
-    std::vector<Share> claims = read_claims(state.root());
+    std::vector<Share> claims = read_claims(state.root(), enclosure_);
     std::vector<Share> others = state.live_shares();
+    std::erase_if(others, [&](const Share& other) { return enclosure_of(other.folder) != enclosure_; });
     const std::optional<std::string> settled = objection(name, limits, cards, others);
     std::ranges::move(claims, std::back_inserter(others));
     const std::optional<std::string> racing = objection(name, limits, cards, others);
@@ -89,6 +103,10 @@ GuaranteeClaim::GuaranteeClaim(const StateFolder& state, const ShareName& name, 
     // Racers may all have withdrawn. After unequal waits, one goes first.
     sleep_for(std::chrono::milliseconds(1 + random() % 100));
   }
+}
+
+void GuaranteeClaim::note_enclosure(const Share& made) const {
+  if (!enclosure_.empty()) fs::create_symlink(enclosure_, made.folder / kEnclosureLink);
 }
 
 void GuaranteeClaim::withdraw() {

@@ -14,15 +14,21 @@ namespace aliquot {
 class GuaranteeClaim {
  public:
   // Throws, naming who holds the rest, if the guarantees on these cards do not fit.
-  GuaranteeClaim(const StateFolder& state, const ShareName& name, const Limits& limits, const Cards& cards);
+  // `enclosure` is the folder of the share that a new one is made in.
+  GuaranteeClaim(const StateFolder& state, const ShareName& name, const Limits& limits, const Cards& cards,
+                 std::string enclosure = {});
   GuaranteeClaim(const GuaranteeClaim&) = delete;
   GuaranteeClaim& operator=(const GuaranteeClaim&) = delete;
   ~GuaranteeClaim() { withdraw(); }
+
+  // Call it once the new share exists.
+  void note_enclosure(const Share& made) const;
 
  private:
   void withdraw();
 
   std::filesystem::path path_;
+  std::string enclosure_;
   File file_;
 };
 

@@ -39,6 +39,14 @@ class Contexts {
     return context && !context->is_primary;
   }
 
+  CUcontext primary_of(CUdevice device) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = std::ranges::find_if(contexts_, [&](const auto& entry) {
+      return entry.second.device == device && entry.second.is_primary;
+    });
+    return found != contexts_.end() ? found->first : nullptr;
+  }
+
   bool has_created(CUdevice device) {
     const std::scoped_lock lock(mutex_);
     return std::ranges::any_of(contexts_, [&](const auto& entry) {

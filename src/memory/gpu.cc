@@ -27,7 +27,7 @@ Shortage& Shortage::of_this_thread() {
 Gpu::Gpu(const Memberships& shares, const std::string& uuid, Bytes allocatable)
     : uuid_(uuid),
       allocatable_(allocatable),
-      charge_(shares, uuid, [=] { return whole_card(uuid, allocatable); }),
+      charge_(shares, uuid, [this] { return whole_card(uuid_, allocatable_); }),
       room_(shares.front()->folder, uuid),
       nvml_(uuid) {}
 
@@ -83,13 +83,13 @@ void Gpu::freeze() {
 
 void Gpu::thaw() {
   const std::scoped_lock lock(mutex_);
-  if (frozen_at_) charge_.adjust(counted_ - *std::exchange(frozen_at_, std::nullopt));
+  if (frozen_at_ && !is_frozen_for_good_) charge_.adjust(counted_ - *std::exchange(frozen_at_, std::nullopt));
 }
 
-// Such a process is never parked, so nothing thaws it.
 void Gpu::stop_charging_count() {
   const std::scoped_lock lock(mutex_);
   if (!frozen_at_) charge_.adjust(-*(frozen_at_ = counted_));
+  is_frozen_for_good_ = true;
   charge_.show(&layout::Usage::is_estimated, true);
 }
 
@@ -115,7 +115,9 @@ void Gpu::set_has_context(bool has_context) {
 Gpu& Gpus::find(const std::string& uuid, Bytes allocatable) {
   for (Lazy<Gpu>& place : all_) {
     Gpu& gpu = place.get([&] { return std::make_unique<Gpu>(shares_, uuid, allocatable); });
-    if (gpu.uuid() == uuid) return gpu;
+    if (gpu.uuid() != uuid) continue;
+    if (allocatable > 0) gpu.set_allocatable(allocatable);
+    return gpu;
   }
   refuse_more_gpus();
 }

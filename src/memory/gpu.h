@@ -29,11 +29,12 @@ struct Shortage {
 // This process's memory on one GPU. No lock is held across a call to the driver.
 class Gpu {
  public:
-  // `allocatable` is the card's size as CUDA gives it, or zero if the process does not use CUDA there.
+  // `allocatable` is the card's size as CUDA gives it, or zero until the process uses CUDA there.
   Gpu(const Memberships& shares, const std::string& uuid, Bytes allocatable);
 
   const std::string& uuid() const { return uuid_; }
-  Bytes allocatable() const { return allocatable_ > 0 ? allocatable_ : kMostBytes; }
+  Bytes allocatable() const { return allocatable_ > 0 ? allocatable_.load() : kMostBytes; }
+  void set_allocatable(Bytes allocatable) { allocatable_ = allocatable; }
   Charge& charge() { return charge_; }
   Room& room() { return room_; }
   NvmlUsage& nvml() { return nvml_; }
@@ -63,7 +64,7 @@ class Gpu {
   void count(Bytes change);
 
   std::string uuid_;
-  Bytes allocatable_;
+  std::atomic<Bytes> allocatable_;
   Charge charge_;
   Room room_;
   NvmlUsage nvml_;
@@ -72,6 +73,7 @@ class Gpu {
   std::mutex mutex_;
   std::atomic<Bytes> counted_{};
   std::optional<Bytes> frozen_at_;
+  bool is_frozen_for_good_ = false;
 
   std::atomic<Bytes> inherited_{};
   std::atomic<Time> next_reading_{};

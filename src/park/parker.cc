@@ -12,6 +12,7 @@
 namespace aliquot::park {
 namespace {
 
+using compute::Parking;
 using driver::gate;
 using parking::Sign;
 
@@ -126,6 +127,8 @@ Bytes Parker::being_parked() const {
 bool Parker::empty_the_gate(FunctionRef<bool()> is_still_wanted) {
   const Time end = Clock::now() + kLongestDrain;
   for (Duration patience = 100ms; Clock::now() < end; patience *= 2) {
+    // A little work may run at full speed. More, such as a kernel that never ends, keeps to the limits.
+    limiter_.set_parking(patience < 500ms ? Parking::kUnlimited : Parking::kDraining);
     gate.close();
     bool is_drained = false;
     for (const Time until = std::min(Clock::now() + patience, end); Clock::now() < until; sleep_for(500us)) {
@@ -134,6 +137,7 @@ bool Parker::empty_the_gate(FunctionRef<bool()> is_still_wanted) {
         is_drained = true;
         find_obstacles();
         gate.shut();
+        limiter_.set_parking(Parking::kUnlimited);
       }
       if (is_drained && !gate.has_calls_inside()) return true;
     }
@@ -167,7 +171,6 @@ void Parker::park(FunctionRef<bool()> is_still_wanted) {
     find_obstacles();
     signs_.show(Sign::kParking, true);
     keeper_.start();
-    limiter_.set_parking(true);
     if (empty_the_gate(is_still_wanted)) {
       signs_.show(Sign::kCopying, true);
       check_host_memory(being_parked());
@@ -229,7 +232,7 @@ bool Parker::try_to_wake() {
 void Parker::let_calls_in() {
   is_parked_ = false;
   quota_.gpus.for_each([](memory::Gpu& gpu) { gpu.thaw(); });
-  limiter_.set_parking(false);
+  limiter_.set_parking(Parking::kNo);
   signs_.show(Sign::kParked, false);
   stop_waiting();
   gate.open();

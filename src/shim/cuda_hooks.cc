@@ -95,7 +95,15 @@ CUresult destroy_green_context(Tenant& tenant, CUgreenCtx green, Call call) {
 }
 
 CUresult release_primary(Tenant& tenant, CUdevice device, Call call) {
-  return end_primary(tenant, device, call, [&](CUresult) { return !driver::is_primary_active(device); });
+  // Another thread may make it anew before the call returns. It keeps its handle then, but not its id.
+  const auto identity = [&]() -> std::optional<unsigned long long> {
+    if (!driver::is_primary_active(device)) return std::nullopt;
+    unsigned long long id = 0;
+    if (CUcontext primary = tenant.quota.contexts.primary_of(device)) real::cuCtxGetId(primary, &id);
+    return id;
+  };
+  const auto before = identity();
+  return end_primary(tenant, device, call, [&](CUresult) { return !before || identity() != before; });
 }
 
 CUresult reset_primary(Tenant& tenant, CUdevice device, Call call) {

@@ -102,9 +102,14 @@ def test_joining_takes_the_same_guarantee_and_priority_or_none(me):
     assert "--priority high, not normal" in me.is_refused("run --name team --priority normal -- echo")
 
 
-@pytest.mark.parametrize("flags", ["--guarantee 10", "--priority high", "--priority low"])
-def test_only_the_outermost_share_has_a_guarantee_or_priority(me, flags):
-    assert "outermost" in me.is_refused(me.inside("outer", f"run {flags} -- echo started"))
-    me.does(f"create team {flags}")
-    assert "do not apply inside 'outer'" in me.is_warned(me.inside("outer", "run --name team -- true"))
-    me.does(me.inside("team", "run --name team -- true"))
+def test_guarantees_within_a_share_add_up_among_themselves(me):
+    me.holds("--name outer --guarantee 60")
+    first = me.start(
+        me.inside("outer", "run --name first --guarantee 70 --priority high -- sh -c 'echo; cat'")
+    )
+    assert first.stdout.readline() == "\n"
+    assert "first holds 70%" in me.is_refused(me.inside("outer", "run --guarantee 40 -- echo started"))
+    me.does(me.inside("outer", "run --guarantee 30 -- true"))
+    me.does("run --guarantee 40 -- true")
+    me.does("set first --guarantee 100")
+    me.does("set outer --guarantee 100")

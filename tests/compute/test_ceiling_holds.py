@@ -1,6 +1,8 @@
 """The ceiling, judged by the simulator's own record of who had the GPU."""
 
+import ctypes
 import os
+import threading
 import time
 
 import pytest
@@ -34,6 +36,29 @@ def test_the_ceiling_holds_for_long_kernels_and_where_launches_must_be_held(jobs
         jobs.start(saturate, "per-thread stream", 500, 200, 1, prefix=share("--compute", 30), env=held),
     ]
     assert settled(sim, started, *BOTH_GPUS) == [near(30)] * 2
+
+
+def saturate_beside_a_copying_thread():
+    cuda = Cuda.start()
+    busy, source = cuda.function(), cuda.alloc(4)
+
+    def copy():
+        cuda.cuCtxSetCurrent(cuda.context)
+        while True:
+            cuda.cuMemcpyDtoH_v2(ctypes.create_string_buffer(4), source, 4)
+
+    barrier()
+    threading.Thread(target=copy).start()
+    while True:
+        cuda.launch(busy, 10_000)
+        time.sleep(0.002)
+        cuda.launch(busy, 10_000)
+        cuda.cuCtxSynchronize()
+
+
+def test_work_behind_another_threads_copy_is_charged(jobs, sim, share):
+    job = jobs.start(saturate_beside_a_copying_thread, prefix=share("--compute", 30))
+    assert settled(sim, [job]) == [near(30)]
 
 
 def spin_in_real_time():

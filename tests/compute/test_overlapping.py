@@ -51,5 +51,5 @@ def test_a_share_that_takes_turns_has_its_equal_part_beside_them(concurrent, bus
     assert settled(sim, [concurrent(), concurrent(), busy()], seconds=1.5) == [
         near(66, 5),
         near(66, 5),
-        near(33, 4),
+        near(33, 6),  # The two overlap only while both have their turn.
     ]

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import subprocess
 import sys
 import time
 
@@ -137,6 +138,17 @@ def test_a_paused_share_is_parked_with_its_work_done_and_is_paused_again_when_it
     worker.run(work_for, 100)
     assert sim.calls("kernelDisableChannels") > before
     assert worker.job.stderr == ""
+
+
+def test_work_that_parking_waits_for_keeps_to_its_ceiling(jobs, share, sim, aliquot):
+    worker = Worker(jobs, share("--name", "job", "--compute", 5))
+    worker.run(start_endless, "primary")
+    with subprocess.Popen([aliquot, "--simulate", "park", "job"]) as parking:
+        time.sleep(1.2)
+        before = sim.calls("kernelDisableChannels")
+        assert eventually(lambda: sim.calls("kernelDisableChannels") > before + 4)
+        assert parking.poll() is None
+        parking.terminate()
 
 
 def test_a_resume_that_fails_is_tried_again(jobs, share, sim):

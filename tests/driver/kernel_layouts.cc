@@ -26,6 +26,8 @@ using namespace aliquot::kernel;
   SAME_FIELD(Ours, status, Theirs, status)
 
 static_assert(kOk == NV_OK && kNoMemory == NV_ERR_NO_MEMORY);
+static_assert(kInvalidClient == NV_ERR_INVALID_CLIENT && kInvalidHandle == NV_ERR_INVALID_OBJECT_HANDLE &&
+              kNotFound == NV_ERR_OBJECT_NOT_FOUND);
 static_assert(is_client(NV01_ROOT) && is_client(NV01_ROOT_NON_PRIV) && is_client(NV01_ROOT_CLIENT));
 static_assert(kVideoMemory == NV01_MEMORY_LOCAL_USER && kDevice == NV01_DEVICE_0);
 static_assert(kMps == MPS_COMPUTE && kSubdevice == NV20_SUBDEVICE_0 &&

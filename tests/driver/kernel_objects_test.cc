@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <cstring>
 #include <random>
+#include <span>
 
 namespace aliquot::kernel {
 namespace {
@@ -16,6 +17,7 @@ struct {
   Status status = kOk;
   int error = 0;
   int requests = 0;
+  std::map<Handle, bool> is_disabled{};  // for the channels that it has
 } module;
 
 // A subdevice's UUID is "GPU-" and its handle.
@@ -38,6 +40,14 @@ int answer(int /*descriptor*/, unsigned long code, void* request) {
              code == kCodeOf<Control> && control->command == GetUuid::kCommand) {
     std::ranges::copy("GPU-" + std::to_string(control->object),
                       static_cast<GetUuid*>(control->parameters)->text.data());
+  } else if (code == kCodeOf<Control> && control->command == DisableChannels::kCommand) {
+    const auto& list = *static_cast<const DisableChannels*>(control->parameters);
+    const auto channels = std::span(list.channels).first(list.count);
+    const bool has_all =
+        std::ranges::all_of(channels, [](Handle one) { return module.is_disabled.contains(one); });
+    control->status = has_all ? module.status : kInvalidHandle;
+    if (control->status != kOk) return 0;
+    for (const Handle channel : channels) module.is_disabled[channel] = list.disable != 0;
   }
   return 0;
 }
@@ -197,6 +207,33 @@ TEST_F(KernelObjects, TellsOfWorkOnlyInAClientThatNoHookedCallMade) {
     add(client, 100, 102, 0xcbc0);
   }
   EXPECT_EQ(unhooked_, std::vector<std::string>{"GPU-21"});
+}
+
+TEST_F(KernelObjects, AChannelThatHasGoneUnseenKeepsNoOtherPaused) {
+  ChannelGroupParameters group{};
+  group.engine = ChannelGroupParameters::kComputeEngine;
+  add(kClient, kFirst, 99, kChannelGroup, &group);
+  for (Handle channel = 100; channel < 200; ++channel) {
+    add(kClient, 99, channel, 0xc86f);
+    module.is_disabled[channel] = false;
+  }
+  const auto disabled = [] {
+    return std::ranges::count_if(module.is_disabled, [](auto one) { return one.second; });
+  };
+  EXPECT_TRUE(objects_.set_paused("GPU-11", true));
+  EXPECT_EQ(disabled(), 100);
+
+  module.is_disabled.erase(101);
+  module.status = kNoMemory;
+  EXPECT_FALSE(objects_.set_paused("GPU-11", false));
+  module.status = kOk;
+  EXPECT_TRUE(objects_.set_paused("GPU-11", false));
+  EXPECT_EQ(disabled(), 0);
+
+  module.requests = 0;
+  EXPECT_TRUE(objects_.set_paused("GPU-11", true));
+  EXPECT_EQ(disabled(), 99);
+  EXPECT_EQ(module.requests, 2);
 }
 
 TEST_F(KernelObjects, TheCountFollowsAnySequence) {

@@ -16,7 +16,7 @@ namespace {
 
 using namespace aliquot::kernel;
 
-constexpr Status kNotFound = 0x57, kNotSupported = 0x56;
+constexpr Status kNotSupported = 0x56;
 
 class KernelModule {
  public:
