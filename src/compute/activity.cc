@@ -6,7 +6,9 @@
 namespace aliquot::compute {
 namespace {
 
-constexpr Duration kShortestInterval = 300us;
+constexpr Duration kShortestInterval = 300us, kLongestInterval = 5ms;
+// Steady work needs fewer samples. Its end is seen half an interval late, which adds 1.5% to its time.
+constexpr int kPartOfSteady = 32;
 
 // Waking the threads at every launch would cost a process that is alone more than it saves.
 constexpr Duration kGraceAlone = 20ms;
@@ -37,6 +39,7 @@ void Activity::advance(Time now) {
   const bool is_blocked = sampling_since_ != Time{} && now - sampling_since_ > kBlockedQuery;
   if (!is_held_) window_.length += gap;
   if (!is_busy_ && !is_blocked) return;
+  steady_for_ += gap;
   if (!is_held_) window_.busy += gap;
   time_ += scaled(gap, part_);
 }
@@ -71,6 +74,8 @@ void Activity::judge_window(Time now) {
 }
 
 Duration Activity::interval(Company company, Time now) const {
+  if (company == Company::kNone)
+    return std::clamp(steady_for_ / kPartOfSteady, kUsualInterval, kLongestInterval);
   // The end of a short burst must be seen sooner, or others would wait for as long again.
   if (company < Company::kEquals) return kUsualInterval;
   return std::clamp((now - active_since_) / kPartOfRequest, kShortestInterval, kUsualInterval);
@@ -95,6 +100,8 @@ void Activity::add(const Sample& sample, double part, Company company, Time now)
   advance(now);
   sampling_since_ = {};
   is_busy_ = sample.is_busy;
+  if (!sample.is_busy)
+    steady_for_ = sample.has_launched ? std::min<Duration>(steady_for_, 200ms) * 7 / 8 : Duration{};
   part_ = part;
   ++window_.samples;
   window_.with_launches += sample.has_launched ? 1 : 0;

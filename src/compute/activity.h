@@ -70,6 +70,7 @@ class Activity {
   Time sampling_since_;
   Time advanced_to_;
   Duration time_{};
+  Duration steady_for_{};  // its busy time since it was last idle, less a part for each short gap
 
   Window window_;
   bool is_light_ = true;

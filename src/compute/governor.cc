@@ -87,7 +87,10 @@ void Governor::apply(bool may_run, Time& until, Time now) {
   const bool is_preempted = !may_run && preempts;
   if (is_preempted_.exchange(is_preempted) != is_preempted) turns_.show_busy(!is_preempted);
   activity_.set_preempted(is_preempted_, now);
-  if (late_by > Duration{} && !may_run) charge({}, now);
+  if (late_by > Duration{} && !may_run) {
+    charge({}, now);
+    for (Meter& meter : meters_) meter.prolong_rest(now);
+  }
   activity_.set_held(!may_run && !preempts, now);
 
   const bool is_bounded =
@@ -167,7 +170,8 @@ void Governor::add_sample(const Sample& sample, Duration video, Time now) {
   const double part = turns_.share_sample(sample.is_busy && !is_preempted_, activity_.weight(now), now);
   activity_.add(sample, part, turns_.company(), now);
   charge(video, now);
-  if (state() != before) decide(now);
+  // The first sample after a rest brings the video time of all of it.
+  if (state() != before || video > 2 * kUsualInterval) decide(now);
 }
 
 void Governor::note_unhooked_work(Time now) {

@@ -9,9 +9,9 @@
 namespace aliquot::compute {
 namespace {
 
-// One run and one rest. Beside other busy shares, runs are about as long as turns, so that they add few
-// switches.
-constexpr Duration kPeriod = 50ms, kContendedPeriod = 150ms;
+// One run and one rest, which cost 1 ms of CPU in the kernel module. Beside other busy shares, runs are about
+// as long as turns, so that they add few switches.
+constexpr Duration kPeriod = 100ms, kContendedPeriod = 150ms;
 // A shorter rest would mostly be the cost of pausing.
 constexpr Duration kShortestRest = 10ms;
 // What an idle share can save up, and so the most by which it can run ahead of its ceiling.
@@ -95,11 +95,20 @@ Meter::Verdict Meter::judge(bool is_contended, Time now) {
   const Duration run = scaled(rest - (paid - now), rate_ / (1 - rate_));
   if (run > kShortestRun || paid <= now) return {false, false, now + std::max(run, kShortestRun)};
 
-  // Work on one GPU may be waiting for work on another, so GPUs with the same ceiling rest together.
-  for (layout::Account* account : share_.state.accounts()) {
-    if (account == &account_ || account->rate == rate_) account->turns.rests_until = paid;
-  }
+  rest_until(paid);
   return {true, true, paid};
+}
+
+void Meter::prolong_rest(Time now) {
+  const Time end = account_.turns.rests_until, paid = account_.paid_until;
+  if (has_ceiling() && now < end && end < paid) rest_until(paid);
+}
+
+// Work on one GPU may be waiting for work on another, so GPUs with the same ceiling rest together.
+void Meter::rest_until(Time end) {
+  for (layout::Account* account : share_.state.accounts()) {
+    if (account == &account_ || account->rate == rate_) account->turns.rests_until = end;
+  }
 }
 
 }  // namespace aliquot::compute

@@ -36,10 +36,13 @@ class Meter {
     Time until = Time::max();  // when the answer can change at the earliest
   };
   Verdict judge(bool is_contended, Time now);
+  // To pay for a pause that came late. Otherwise the next run would be cut short, and runs be more frequent.
+  void prolong_rest(Time now);
 
   void move_elastic_ceiling(double target, Time now);
 
  private:
+  void rest_until(Time end);
   void spend(Duration busy, bool is_contended, Time now);
   void set_rate(double rate, Time now);
 

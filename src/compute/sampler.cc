@@ -49,10 +49,10 @@ double Sampler::next_random() {
 }
 
 Duration Sampler::mean_interval() const {
-  Duration mean = kUsualInterval;
+  Duration mean = Duration::max();
   gpus_.for_each(
       [&](GovernedGpu& gpu) { mean = std::min(mean, gpu.governor.sampling_interval(Clock::now())); });
-  return mean;
+  return mean != Duration::max() ? mean : kUsualInterval;
 }
 
 // Random, so that samples cannot fall into step with a periodic program.

@@ -289,7 +289,7 @@ TEST_P(GovernorTest, APauseStopsAnEndlessKernelAndAResumeStartsIt) {
   const Process& process = start("0/a", "", kEndless);
   machine_.run(kWarmUp);
   machine_.share("0/a", "paused");
-  machine_.run(60ms);
+  machine_.run(80ms);
   machine_.run(3s);
   EXPECT_EQ(process.percent(), 0);
   machine_.share("0/a", "");

@@ -107,7 +107,7 @@ def test_a_neighbours_mishap_neither_blocks_a_share_nor_lifts_its_ceiling(busy, 
     else:
         broken.signal(signal.SIGSTOP if mishap == "stopped" else signal.SIGKILL)
     time.sleep(0.4)  # Its lease ends, and the bystander spends what it has saved.
-    assert sim.busy_percent(bystander.pid) == [near(40, 5)]
+    assert sim.busy_percent(bystander.pid, seconds=2) == [near(40, 5)]
 
 
 def test_two_shares_that_span_two_gpus_keep_what_they_are_due(jobs, share):
