@@ -52,7 +52,7 @@ std::optional<ThrottleCause> Governor::judge_shares(Time& until, Time now) {
   for (size_t level = 0; level < meters_.size(); ++level) {
     const bool is_paused = meters_[level].terms().paused || shares_[level]->state.are_launches_held(now);
     if (is_paused && parking_ == Parking::kNo) return ThrottleCause::kPause;
-    const Meter::Verdict verdict = meters_[level].judge(turns_.is_contended(now), now);
+    const Meter::Verdict verdict = meters_[level].judge(turns_.is_contended(now), pause_late_by_, now);
     until = std::min(until, verdict.until);
     if (verdict.rests) cause = ThrottleCause::kCeiling;
     if (verdict.has_begun) ring_(nullptr);
@@ -75,6 +75,7 @@ void Governor::apply(bool may_run, Time& until, Time now) {
   if (!outcome.is_done) until = std::min(until, now + kRetrySwitchAfter);
   // A longer delay means that the process was stopped.
   const Duration late_by = changes ? std::min(outcome.late_by, kTurn) : Duration{};
+  if (changes && !may_run) pause_late_by_ = late_by;
   if (late_by > Duration{}) {
     turns_.note_late_switch(may_run, late_by, now);
     now += late_by;
@@ -87,10 +88,7 @@ void Governor::apply(bool may_run, Time& until, Time now) {
   const bool is_preempted = !may_run && preempts;
   if (is_preempted_.exchange(is_preempted) != is_preempted) turns_.show_busy(!is_preempted);
   activity_.set_preempted(is_preempted_, now);
-  if (late_by > Duration{} && !may_run) {
-    charge({}, now);
-    for (Meter& meter : meters_) meter.prolong_rest(now);
-  }
+  if (late_by > Duration{} && !may_run) charge({}, now);
   activity_.set_held(!may_run && !preempts, now);
 
   const bool is_bounded =

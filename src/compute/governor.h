@@ -77,6 +77,7 @@ class Governor {
   Parking parking_ = Parking::kNo;
   bool may_run_ = true;
   std::optional<ThrottleCause> cause_;
+  Duration pause_late_by_{};  // the last one
   Time decided_at_;
   Time clocked_at_;
   Time waiting_since_;

@@ -83,7 +83,7 @@ void Meter::charge_by_clock(Time since, bool is_contended, Time now) {
     spend(now - std::clamp(account_.clocked_until.exchange(now), since, now), is_contended, now);
 }
 
-Meter::Verdict Meter::judge(bool is_contended, Time now) {
+Meter::Verdict Meter::judge(bool is_contended, Duration lead, Time now) {
   if (!has_ceiling()) return {};
   const Time paid = account_.paid_until;
   const Duration rest = std::max(scaled(is_contended ? kContendedPeriod : kPeriod, 1 - rate_), kShortestRest);
@@ -92,23 +92,14 @@ Meter::Verdict Meter::judge(bool is_contended, Time now) {
   if (const Time end = account_.turns.rests_until; now < end && end <= latest) return {true, false, end};
 
   // At full use, the rest that it owes grows by (1 - rate) / rate in each moment.
-  const Duration run = scaled(rest - (paid - now), rate_ / (1 - rate_));
+  const Duration run = scaled(rest - (paid - now), rate_ / (1 - rate_)) - lead;
   if (run > kShortestRun || paid <= now) return {false, false, now + std::max(run, kShortestRun)};
 
-  rest_until(paid);
-  return {true, true, paid};
-}
-
-void Meter::prolong_rest(Time now) {
-  const Time end = account_.turns.rests_until, paid = account_.paid_until;
-  if (has_ceiling() && now < end && end < paid) rest_until(paid);
-}
-
-// Work on one GPU may be waiting for work on another, so GPUs with the same ceiling rest together.
-void Meter::rest_until(Time end) {
+  // Work on one GPU may be waiting for work on another, so GPUs with the same ceiling rest together.
   for (layout::Account* account : share_.state.accounts()) {
-    if (account == &account_ || account->rate == rate_) account->turns.rests_until = end;
+    if (account == &account_ || account->rate == rate_) account->turns.rests_until = paid;
   }
+  return {true, true, paid};
 }
 
 }  // namespace aliquot::compute

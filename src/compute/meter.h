@@ -35,14 +35,12 @@ class Meter {
     bool has_begun = false;    // The share's other processes do not know of this rest yet.
     Time until = Time::max();  // when the answer can change at the earliest
   };
-  Verdict judge(bool is_contended, Time now);
-  // To pay for a pause that came late. Otherwise the next run would be cut short, and runs be more frequent.
-  void prolong_rest(Time now);
+  // A pause is expected to take effect this much later than usual, so a rest begins that much sooner.
+  Verdict judge(bool is_contended, Duration lead, Time now);
 
   void move_elastic_ceiling(double target, Time now);
 
  private:
-  void rest_until(Time end);
   void spend(Duration busy, bool is_contended, Time now);
   void set_rate(double rate, Time now);
 

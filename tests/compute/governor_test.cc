@@ -105,6 +105,7 @@ TEST_P(GovernorTest, WorkThatIsSlowToPausePaysForThatUnderACeiling) {
   const Process& capped = start("0/a", "compute 30", kSlowToPause);
   run();
   EXPECT_NEAR(capped.percent(), 30, 1);
+  EXPECT_LT(capped.longest_stall(), 80ms);
 }
 
 TEST_P(GovernorTest, WorkThatIsSlowToPausePaysForThatInItsTurns) {

@@ -16,7 +16,7 @@ EXPORTS = {
     "libnvidia-ml.so.1": NVML,
     "libcuda.so": None,
     "libnvidia-ml.so": None,
-    "libcuda-control.so": f"{CUDA}|{NVML}",
+    "libcuda-control.so": f"{CUDA}|{NVML}|ioctl",
     "libaliquot-profile.so": "InitializeInjection",
     "libcupti.so.12": r"cupti[A-Z]\w*",
 }
