@@ -19,6 +19,15 @@ constexpr Duration kMostSaved = 15ms;
 // Waking once more for less than this is not worth it.
 constexpr Duration kShortestRun = 200us;
 
+// An elastic share sees others only in its rests, so those must be frequent, and not in step with theirs.
+// The last rest's end is as good as random, and the same for all of the share's processes.
+Duration elastic_period(Time last_rest_ended) {
+  constexpr Duration kShortest = 25ms;
+  const auto mixed =
+      static_cast<std::uint64_t>(last_rest_ended.time_since_epoch().count()) * 0x9e3779b97f4a7c15;
+  return kShortest + scaled(kShortest, static_cast<double>(mixed >> 56) / 256);
+}
+
 }  // namespace
 
 Meter::Meter(Membership& share, const std::string& uuid)
@@ -86,10 +95,14 @@ void Meter::charge_by_clock(Time since, bool is_contended, Time now) {
 Meter::Verdict Meter::judge(bool is_contended, Duration lead, Time now) {
   if (!has_ceiling()) return {};
   const Time paid = account_.paid_until;
-  const Duration rest = std::max(scaled(is_contended ? kContendedPeriod : kPeriod, 1 - rate_), kShortestRest);
+  const Time end = account_.turns.rests_until;
+  const Duration period = is_contended          ? kContendedPeriod
+                          : terms_.is_elastic() ? elastic_period(end)
+                                                : kPeriod;
+  const Duration rest = std::max(scaled(period, 1 - rate_), kShortestRest);
   // Another GPU's rest is not much longer than its own would be.
   const Time latest = std::max(paid, now + 10 * kContendedPeriod);
-  if (const Time end = account_.turns.rests_until; now < end && end <= latest) return {true, false, end};
+  if (now < end && end <= latest) return {true, false, end};
 
   // At full use, the rest that it owes grows by (1 - rate) / rate in each moment.
   const Duration run = scaled(rest - (paid - now), rate_ / (1 - rate_)) - lead;

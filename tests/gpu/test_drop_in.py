@@ -131,17 +131,14 @@ def test_hamis_variables_give_a_quota_and_a_ceiling(machine, build_dir, figure):
     check_ceiling_and_quota(bare, worker, figure, "HAMi's variables")
 
 
-@pytest.mark.gpu
-def test_an_elastic_container_falls_back_beside_a_neighbour_with_a_hard_ceiling(launcher, build_dir, figure):
-    machine = Machine("real", launcher, build_dir)
-    with Node(build_dir, machine.driver) as node:
-        elastic = machine.container(node, vcuda_config(QUOTA_MIB * MIB, request=20, limit=100))
-        workers = [place.start(machine.tenant) for place in (elastic, launcher.share(compute=30))]
-        bare = launcher.bare.start(machine.tenant)
-        for worker in [*workers, bare]:
-            worker.call("digest")
-        full = usual_rate(bare)
-        workers[0].call("run", 4)
-        rising, hard = (100 * rate / full for rate in settled_rates(workers, 4, settle=7))
-        figure("gpu-manager, 20 to 100", f"{rising:.1f}% beside a hard ceiling of 30, which gets {hard:.1f}%")
-        assert 18 < rising < 45
+def test_an_elastic_container_falls_back_beside_a_neighbour_with_a_hard_ceiling(machine, node, figure):
+    elastic = machine.container(node, vcuda_config(QUOTA_MIB * MIB, request=20, limit=100))
+    workers = [place.start(machine.tenant) for place in (elastic, machine.launcher.share(compute=30))]
+    bare = machine.launcher.bare.start(machine.tenant)
+    for worker in [*workers, bare]:
+        worker.call("digest")
+    full = usual_rate(bare)
+    workers[0].call("run", 4)
+    rising, hard = (100 * rate / full for rate in settled_rates(workers, 4, settle=7))
+    figure("gpu-manager, 20 to 100", f"{rising:.1f}% beside a hard ceiling of 30, which gets {hard:.1f}%")
+    assert 18 < rising < 45
