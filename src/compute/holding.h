@@ -29,12 +29,17 @@ class Batches {
     if (!has_waited) size += 1;
     if (has_waited && previous != Time{})
       size *= std::min(std::chrono::duration<double>(wanted) / std::max<Duration>(now - previous, 1us), 2.0);
-    size_ = std::clamp(static_cast<int>(size), 1, kLargest);
+    // A queue that has just been empty, or one late wake-up, says nothing about the length of launches.
+    constexpr int kSignsToGrow = 4;
+    const int next = std::clamp(static_cast<int>(size), 1, kLargest);
+    signs_ = next > size_ ? signs_ + 1 : 0;
+    if (next < size_ || signs_ >= kSignsToGrow) size_ = next;
   }
 
  private:
   std::atomic<int> launches_{};
   std::atomic<int> size_{1};
+  std::atomic<int> signs_{};  // in a row, that batches are too small
   std::atomic<Time> ended_at_{};
 };
 

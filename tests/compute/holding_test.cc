@@ -26,6 +26,16 @@ TEST(Holding, BatchesFollowTheLengthOfLaunches) {
   EXPECT_EQ(settled_size(batches, 500ms, now), 1);
 }
 
+TEST(Holding, BatchesDoNotGrowWhileAnEmptyQueueFills) {
+  Batches batches;
+  Time now = kStart;
+  EXPECT_EQ(settled_size(batches, 1ms, now), 1);
+  for (int batch = 0; batch < 2; ++batch) {
+    batches.begin(false, 1ms, now);
+    EXPECT_TRUE(batches.add_launch());
+  }
+}
+
 // How many launches go at once, when they are first let through after `now`.
 int next_batch(StallEscape& escape, Time progress_at, Time& now) {
   const Time since = now;
