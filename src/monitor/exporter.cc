@@ -133,7 +133,7 @@ void append_use_metrics(const std::vector<ShareStatus>& shares, const Counters& 
   Metric ceiling("aliquot_share_compute_limit_ratio", "The share's ceiling, if it has one.");
   Metric guarantee("aliquot_share_compute_guarantee_ratio", "The share's guarantee, if it has one.");
   Metric throttled("aliquot_share_throttled_seconds_total",
-                   "Time in which a launch was held back while none of the share's work ran.");
+                   "Time in which the share had work and was kept from running it.");
   for (const ShareStatus& share : shares) {
     const std::string start = share_labels(share, labeller) + ',';
     for (const Use& use : share.gpus) {

@@ -75,7 +75,7 @@ std::string advice_on(const std::vector<JobUse>& uses, bool was_card_full) {
   if (!was_held &&
       std::ranges::any_of(uses, [](const JobUse& use) { return ceiling_to_fit(use.tallies) < 100; }))
     text +=
-        "Such a ceiling gives it all the time that it used, but stretches any burst of work longer than 15 "
+        "Such a ceiling gives it all the time that it used, but can stretch a burst of work longer than 15 "
         "ms.\n";
   if (was_card_full) text += kCardWasFull;
   if (was_refused)

@@ -34,7 +34,7 @@ constexpr std::array<Entry, 21> kHelp = {{
     {"", ""},
     {"MEMORY", "Held, against the quota; against the card if there is none"},
     {"COMPUTE", "GPU time in the last second. ◆ guarantee, ┃ ceiling"},
-    {"THROTTLED", "How much of that second its launches were held back, and why:"},
+    {"THROTTLED", "How much of that second its work was held back, and why:"},
     {"", "its ceiling, turns with other shares, or a pause"},
     {"REFUSED", "Allocations that the quota made fail"},
     {"Graphs", "A solid line is the ceiling or quota, a dashed one the guarantee"},
