@@ -17,20 +17,6 @@ NOT_SUPPORTED = 801
 CUDA_CODES = [999, 2, NOT_SUPPORTED]  # unknown, out of memory
 NVML_CODES = [999, 3, 7, 10, 15]  # unknown, not supported, too small a buffer, a timeout, a lost GPU
 
-# By these Aliquot learns what a call is about.
-QUESTIONS = [
-    "cuCtxGetCurrent",
-    "cuCtxGetDevice",
-    "cuDeviceGet",
-    "cuFuncGetAttribute",
-    "cuGraphChildGraphNodeGetGraph",
-    "cuGraphGetNodes",
-    "cuGraphMemAllocNodeGetParams",
-    "cuGraphNodeGetType",
-    "cuStreamGetCtx",
-    "cuStreamIsCapturing",
-]
-
 COMMANDS = [
     ["run", "--memory", "1%", "--gpus", "auto", "--guarantee", 5, "--bind-cpus", "--report", "true"],
     ["set", NEIGHBOUR.name, "--compute", "0=90"],
@@ -39,17 +25,11 @@ COMMANDS = [
 ]
 
 
-def may_pass_quota(rule):
-    """The two cases of docs/memory.md in which the driver's answer leaves Aliquot no way to hold a quota."""
-    return rule.partition(":")[0] in ["cuModuleUnload", *QUESTIONS]
-
-
 def run_job(rig, rule):
     worker = rig.start(SHARE, inside=["env", f"ALIQUOT_SIM_FAIL={rule}"])
     for stage in STAGES:
         worker.survive(*stage)
-        if not may_pass_quota(rule):
-            rig.check_quotas()
+        rig.check_quotas()
     worker.survive("release", "close")
     rig.finish(worker)
 
@@ -100,7 +80,6 @@ def fail_in_turn(run, chosen, rig, _):
         except Fault as fault:
             raise type(fault)(f"with ALIQUOT_SIM_FAIL={rule}: {fault}") from None
         rig.counts["runs with a failing call"] += 1
-        rig.counts["of them with no quota to hold"] += may_pass_quota(rule)
     rig.finish(witness, neighbour)
     rig.check_all_is_given_back()
 
