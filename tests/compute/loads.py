@@ -28,7 +28,8 @@ def routes(cuda, microseconds):
     arguments = kernel_arguments(microseconds)
     config, default_config = cu.LaunchConfig(*ONE_THREAD, stream), cu.LaunchConfig(*ONE_THREAD, 0)
     graph = cuda.instantiate(cuda.capture(stream, lambda: cuda.launch(busy, microseconds, stream=stream)))
-    source, target = cuda.alloc(GIB), cuda.alloc(GIB)
+    # Each takes 1 ms. With shorter ones, the simulator's own moving of data would delay queries.
+    source, target = cuda.alloc(GIB), cuda.alloc(4 * GIB)
     resolved = cuda.resolve("cuLaunchKernel", per_thread=True)
     cuda.cuFuncSetBlockShape(busy, 1, 1, 1)
     cuda.cuParamSeti(busy, 0, microseconds)
@@ -63,7 +64,7 @@ def routes(cuda, microseconds):
         "short-lived streams": short_lived_stream,
         "copy": lambda: cuda.cuMemcpyDtoDAsync_v2(target, source, GIB, stream),
         "generic copy": lambda: cuda.cuMemcpy_ptds(target, source, GIB),
-        "memset": lambda: cuda.cuMemsetD8Async(target, 0, GIB, stream),
+        "memset": lambda: cuda.cuMemsetD8Async(target, 0, 4 * GIB, stream),
     }
 
 

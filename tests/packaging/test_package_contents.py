@@ -12,7 +12,7 @@ from support.interposed import INTERPOSED
 
 CUDA, NVML = r"cu(dbg)?[A-Z]\w*", r"nvml[A-Z]\w*"
 EXPORTS = {
-    "libcuda.so.1": "|".join([CUDA, *INTERPOSED]),
+    "libcuda.so.1": "|".join([CUDA, *INTERPOSED, r"simulator[A-Z]\w*"]),
     "libnvidia-ml.so.1": NVML,
     "libcuda.so": None,
     "libnvidia-ml.so": None,
