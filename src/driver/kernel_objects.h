@@ -113,10 +113,10 @@ class Objects {
   Ioctl next_;
   Observer& observer_;
   std::mutex mutex_;
+  std::map<std::uint32_t, std::string> uuids_;  // by device instance; they outlive the objects, unchanged
   Table objects_;
   std::set<Name> channels_;  // the compute channels
   std::atomic<bool> uses_mps_{};
-  std::map<std::uint32_t, std::string> uuids_;  // by device instance; never changed or removed
   std::map<Place, std::shared_ptr<Memory>> exports_;
   std::atomic<bool> has_exports_{};  // of memory that may have no handle left
 };
