@@ -18,8 +18,9 @@ OPTIONS = {
     # The libraries never free what a thread might still use at exit, and Python has leaks of its own.
     "ASAN_OPTIONS": "verify_asan_link_order=0:detect_leaks=0:handle_segv=0:handle_sigbus=0",
     "UBSAN_OPTIONS": "print_stacktrace=1",
+    # It guesses the bounds of a loaded library's thread-local block, and dies of a wrong guess.
     "TSAN_OPTIONS": "atexit_sleep_ms=0:die_after_fork=0:report_thread_leaks=0:handle_segv=0:handle_sigbus=0"
-    ":exitcode=0",
+    ":exitcode=0:intercept_tls_get_addr=0",
 }
 
 
