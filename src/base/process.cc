@@ -29,6 +29,7 @@ std::optional<ProcessStatus> status_of(const std::string& process) {
   return ProcessStatus{.pid = text.substr(0, text.find(' ')),
                        .parent = fields[kParent],
                        .started = fields[kStarted],
+                       .is_stopped = fields[0] == "T" || fields[0] == "t",
                        .has_image = fields[kSize] != "0",
                        .is_loaded = fields[kEndOfCode] != "0",
                        .has_environment = fields.size() > kEndOfEnvironment &&

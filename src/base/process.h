@@ -14,8 +14,9 @@ struct ProcessStatus {
   std::string pid;
   std::string parent;
   std::string started;
-  bool has_image = false;  // False for a kernel thread and for a zombie.
-  bool is_loaded = false;  // False in the middle of an exec.
+  bool is_stopped = false;  // by a signal or a debugger
+  bool has_image = false;   // False for a kernel thread and for a zombie.
+  bool is_loaded = false;   // False in the middle of an exec.
   bool has_environment = false;
 };
 

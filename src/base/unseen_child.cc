@@ -32,6 +32,7 @@ struct Spawn {
   std::array<int, 3> streams{};  // -1 for /dev/null
   std::optional<Time> deadline;  // Without one, nobody waits for the program.
 
+  int pid = 0;
   int start_error = 0;
   bool has_timed_out = false;
   std::optional<int> wait_status;
@@ -112,10 +113,9 @@ int run_intermediate_process(void* data) {
   }
   close_other_descriptors({});  // A copy of a pipe's end would keep the host's reader waiting.
 
-  const int child =
-      clone(exec_spawned_program, spawn.stacks[1].end(), CLONE_VM | CLONE_VFORK | SIGCHLD, data);
-  if (child < 0) spawn.start_error = errno;
-  if (child > 0 && spawn.deadline) await_spawned_program(spawn, child);
+  spawn.pid = clone(exec_spawned_program, spawn.stacks[1].end(), CLONE_VM | CLONE_VFORK | SIGCHLD, data);
+  if (spawn.pid < 0) spawn.start_error = errno;
+  if (spawn.pid > 0 && spawn.deadline) await_spawned_program(spawn, spawn.pid);
   return 0;
 }
 
@@ -160,9 +160,9 @@ void detach_from_parent(std::span<const int> kept) {
   change_signal_mask(SIG_SETMASK, 0);
 }
 
-void start_unseen(const std::string& path, std::vector<std::string> words, char* const* environment,
-                  const File& input) {
-  spawn_unseen(path, words, environment, {input.descriptor(), -1, -1}, std::nullopt);
+int start_unseen(const std::string& path, std::vector<std::string> words, char* const* environment,
+                 const File& input) {
+  return spawn_unseen(path, words, environment, {input.descriptor(), -1, -1}, std::nullopt)->pid;
 }
 
 void run_unseen(std::vector<std::string> words, Duration time_limit) {

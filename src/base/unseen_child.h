@@ -13,9 +13,10 @@
 
 namespace aliquot {
 
-// Returns once the program has started, or throws. `input`, if it is open, becomes the program's stdin.
-void start_unseen(const std::string& path, std::vector<std::string> words, char* const* environment,
-                  const File& input = {});
+// Returns its PID once the program has started, or throws. `input`, if it is open, becomes the program's
+// stdin.
+int start_unseen(const std::string& path, std::vector<std::string> words, char* const* environment,
+                 const File& input = {});
 
 // Runs a program to its end. The first word is its path. Throws unless the program exits with status 0 in
 // time, with the first line that it wrote to stderr.

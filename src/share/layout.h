@@ -116,6 +116,8 @@ struct Header {
   // A bit for each slot, set from a launch until its process has been seen to have no work left.
   std::array<std::atomic<std::uint64_t>, kMostProcesses / 64> working;
   SchedulerFutex scheduler_futex;
+
+  bool is_working(size_t slot) const { return (working[slot / 64] >> slot % 64 & 1) != 0; }
 };
 
 // See parking.h.

@@ -81,7 +81,7 @@ class SharedState {
     return now < until && until < now + 1s;
   }
   void hold_launches_until(Time until) const { state().header.held_until = until; }
-  bool is_working(size_t slot) const { return (state().header.working[slot / 64] >> slot % 64 & 1) != 0; }
+  bool is_working(size_t slot) const { return state().header.is_working(slot); }
   bool has_unfinished_work() const;
   void set_working(size_t slot, bool is_working) const;
 

@@ -9,6 +9,7 @@
 
 #include <array>
 #include <cerrno>
+#include <csignal>
 #include <stdexcept>
 
 #include "base/container.h"
@@ -98,8 +99,8 @@ void CheckpointHelper::start() {
   File near = File::adopt(ends[0]);
   const File far = File::adopt(ends[1]);
 
-  start_unseen(program_, {"aliquot", parking::kHelperCommand, std::to_string(getpid())},
-               pointers_to(environment_).data(), far);
+  pid_ = start_unseen(program_, {"aliquot", parking::kHelperCommand, std::to_string(getpid())},
+                      pointers_to(environment_).data(), far);
   socket_ = KeptFile(std::move(near));
 }
 
@@ -109,11 +110,14 @@ bool CheckpointHelper::send(const parking::Request& request) {
                                       MSG_NOSIGNAL, nullptr, 0) == sizeof request;
 }
 
-// Also true if the helper has ended.
+// Also true if the helper has ended. One that is silent may have been stopped, while other shares wait for
+// its step, so it is continued.
 bool CheckpointHelper::has_reply(Duration within) {
   pollfd watched{.fd = socket_.unchecked().descriptor(), .events = POLLIN, .revents = 0};
   timespec time{.tv_sec = 0, .tv_nsec = within.count()};
-  return socket_.get() == nullptr || syscall(SYS_ppoll, &watched, 1, &time, nullptr, 0) > 0;
+  if (socket_.get() == nullptr || syscall(SYS_ppoll, &watched, 1, &time, nullptr, 0) > 0) return true;
+  if (pid_ > 0) syscall(SYS_kill, pid_, SIGCONT);
+  return false;
 }
 
 std::optional<Reply> CheckpointHelper::receive() {

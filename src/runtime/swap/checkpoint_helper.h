@@ -65,6 +65,7 @@ class CheckpointHelper {
   std::vector<std::string> environment_;
   std::string program_;
   KeptFile socket_;
+  int pid_ = 0;
   Readiness readiness_ = Readiness::kUnasked;
   std::optional<Stage> stage_ = Stage::kRunning;
 };

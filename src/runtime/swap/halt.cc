@@ -16,8 +16,7 @@ using driver::gate;
 // reopens whenever it does not empty in time, and each attempt waits twice as long. A program that launches
 // ahead of the GPU refills its queue in every gap, so the last attempt must be long enough by itself.
 bool Halt::drain(Work work, FunctionRef<bool()> is_still_wanted) {
-  for (const Duration timeout :
-       std::initializer_list<Duration>{100ms, 200ms, 400ms, 800ms, 1600ms, 3200ms, kLongestDrain}) {
+  for (const Duration timeout : kAttempts) {
     // Short work drains without limits. Long work, such as a persistent kernel, stays under its limits.
     if (work == Work::kReleased)
       limiter_.set_parking(timeout < 500ms ? Parking::kUnlimited : Parking::kDraining);

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <array>
+#include <numeric>
+
 #include "runtime/compute/limiter.h"
 #include "runtime/swap/swappable_memory.h"
 
@@ -9,8 +12,11 @@ namespace aliquot::park {
 // GPU. That memory stays charged to the quota until the process goes on.
 class Halt {
  public:
-  // How long work may take to end, and that with the shorter attempts before it.
-  static constexpr Duration kLongestDrain = 20s, kLongestHalt = kLongestDrain + 7s;
+  // How long work may take to end. Shorter attempts come first, and a second covers the pauses between them.
+  static constexpr Duration kLongestDrain = 20s;
+  static constexpr std::array<Duration, 7> kAttempts{100ms,  200ms,  400ms,        800ms,
+                                                     1600ms, 3200ms, kLongestDrain};
+  static constexpr Duration kLongestHalt = std::accumulate(kAttempts.begin(), kAttempts.end(), Duration{1s});
 
   Halt(compute::Limiter& limiter, memory::Quota& quota, SwappableMemory& memory)
       : limiter_(limiter), quota_(quota), memory_(memory) {}

@@ -34,7 +34,11 @@ std::unique_ptr<ParkingRequests> change_pause(const ShareName& name, std::option
 
 }  // namespace
 
-void pause_share(const std::string& share) { change_pause(name_to_stop(share), true); }
+void pause_share(const std::string& share) {
+  const std::unique_ptr<ParkingRequests> requests = change_pause(name_to_stop(share), true);
+  for (const int pid : requests ? requests->stopped_with_work() : std::vector<int>())
+    warn("process {0} is stopped, so the work that it has queued runs on until: kill -CONT {0}", pid);
+}
 
 void park_share(const std::string& share) {
   const ShareName name = name_to_stop(share);

@@ -1,6 +1,7 @@
 #include "tools/cli/parking_requests.h"
 
 #include "base/messages.h"
+#include "base/process.h"
 #include "share/pid_locks.h"
 
 namespace aliquot {
@@ -49,6 +50,17 @@ bool ParkingRequests::holds_memory() const {
     if (reader_.held_by(slot) > 0 && reader_.is_alive(slot)) return true;
   }
   return false;
+}
+
+std::vector<int> ParkingRequests::stopped_with_work() const {
+  std::vector<int> stopped;
+  const std::vector<std::int32_t> pids = local_pids(folder_, reader_.pids());
+  for (size_t slot = 0; slot < pids.size(); ++slot) {
+    if (!mapped().header.is_working(slot) || !reader_.is_alive(slot)) continue;
+    if (const auto status = status_of(proc_folder(pids[slot])); status && status->is_stopped)
+      stopped.push_back(pids[slot]);
+  }
+  return stopped;
 }
 
 void ParkingRequests::check_parking_threads() const {

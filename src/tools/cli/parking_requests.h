@@ -19,6 +19,8 @@ class ParkingRequests {
 
   bool holds_memory() const;
   bool any_has_flag(parking::StatusFlag flag) const { return parking::any_has_flag(state_, flag); }
+  // The PIDs of the stopped processes that may have work on the GPU.
+  std::vector<int> stopped_with_work() const;
   // Throws if a process that holds GPU memory has no parking thread.
   void check_parking_threads() const;
 
@@ -26,7 +28,8 @@ class ParkingRequests {
   void ask(parking::Order order);
 
  private:
-  layout::Parking& shared() const { return static_cast<layout::State*>(mapping_.address())->parking; }
+  layout::State& mapped() const { return *static_cast<layout::State*>(mapping_.address()); }
+  layout::Parking& shared() const { return mapped().parking; }
   bool is_parking_or_waking(size_t slot) const;
   std::vector<size_t> slots_with_flag(parking::StatusFlag flag) const;
   void lock_request_byte() const;

@@ -120,6 +120,19 @@ def test_a_process_that_was_stopped_while_paused_goes_on_when_it_is_continued(wo
     assert eventually(lambda: moves(sim))
 
 
+def test_a_pause_names_a_stopped_process_whose_work_runs_on(worker, sim, aliquot):
+    worker.run(start_endless, "primary")
+    worker.job.signal(signal.SIGSTOP)
+    worker.job.wait_until_stopped()
+    pause = [aliquot, "--simulate", "pause", "job"]
+    assert (
+        f"kill -CONT {worker.pid}" in subprocess.run(pause, capture_output=True, text=True, check=True).stderr
+    )
+    worker.job.signal(signal.SIGCONT)
+    assert eventually(lambda: not moves(sim))
+    assert subprocess.run(pause, capture_output=True, check=True).stderr == b""
+
+
 def work_for(cuda, milliseconds):
     cuda.launch(cuda.function(), 1000 * milliseconds)
     cuda.cuCtxSynchronize()

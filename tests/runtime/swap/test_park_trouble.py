@@ -192,12 +192,12 @@ def test_a_thread_that_is_cancelled_in_the_driver_ends_and_leaves_the_gate(machi
     assert machine.is_parked(worker) and worker.run(serve_request)
 
 
-def kill_helper(worker):
+def kill_helper(worker, number=signal.SIGKILL):
     helpers = helpers_of(worker)
     assert helpers
     for helper in helpers:
         with contextlib.suppress(ProcessLookupError):
-            os.kill(helper, signal.SIGKILL)
+            os.kill(helper, number)
 
 
 STEPS = [f"cuCheckpointProcess{step}" for step in ("Lock", "Checkpoint", "Restore", "Unlock")]
@@ -235,6 +235,20 @@ def test_a_kill_at_any_step_leaves_the_job_resumable(machine, function, env, kil
     assert kills_command or (status, machine.is_parked(worker)) == (0, not is_waking)
     assert worker.run(serve_request)
     assert machine.sim.held() == HELD and worker.job.stderr == ""
+
+
+@pytest.mark.parametrize("function", STEPS)
+def test_a_helper_that_is_stopped_at_any_step_is_continued(machine, function):
+    worker = machine.model(env=knobs(block=function))
+    is_waking = function in STEPS[2:]
+    if is_waking:
+        machine.does("park job")
+    command = machine.start("resume job" if is_waking else "park job")
+    until(lambda: machine.sim.calls(function))
+    kill_helper(worker, signal.SIGSTOP)
+    machine.sim.unblock()
+    assert (command.wait(PATIENCE), machine.is_parked(worker)) == (0, not is_waking)
+    assert worker.run(serve_request)
 
 
 @pytest.mark.parametrize("waker", ["call", "resume"])
