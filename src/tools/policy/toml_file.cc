@@ -23,12 +23,16 @@ unsigned line_of(const toml::value& value, const LineStarts& starts) {
   if (region == nullptr) return value.location().line();
   return std::ranges::upper_bound(starts, region->first() - region->begin()) - starts.begin();
 }
-unsigned line_of(const toml::syntax_error& error) { return error.location().line(); }
+// A date is checked apart from the file, so its error has line 1 and only the date as that line's text.
+unsigned line_of(const toml::syntax_error& error, const std::string& text) {
+  const size_t at = error.location().line() == 1 ? text.find(error.location().line_str()) : text.npos;
+  return at != text.npos ? 1 + std::ranges::count(text.substr(0, at), '\n') : error.location().line();
+}
 #else
 unsigned line_of(const toml::value& value, const LineStarts& /*starts*/) {
   return value.location().first_line_number();
 }
-unsigned line_of(const toml::syntax_error& error) {
+unsigned line_of(const toml::syntax_error& error, const std::string& /*text*/) {
   const auto& places = error.errors().front().locations();
   return places.empty() ? 1 : places.front().first.first_line_number();
 }
@@ -100,11 +104,11 @@ toml::value parse_toml(const std::string& text) try {
   return toml::parse(stream, "policy");
 } catch (const toml::syntax_error& error) {
   std::istringstream lines(text);
+  const unsigned number = line_of(error, text);
   std::string line;
-  for (unsigned number = 0; number < line_of(error); ++number) std::getline(lines, line);
+  for (unsigned read = 0; read < number; ++read) std::getline(lines, line);
   line = line.substr(0, std::min<size_t>(line.find('\r'), 80));
-  refuse("line {}: {}, in: {}", line_of(error), lacks_quotes(line) ? "text needs quotes" : cause_of(error),
-         line);
+  refuse("line {}: {}, in: {}", number, lacks_quotes(line) ? "text needs quotes" : cause_of(error), line);
 }
 
 }  // namespace

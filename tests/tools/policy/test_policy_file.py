@@ -96,6 +96,7 @@ def check(aliquot, tmp_path):
         ('[default]\nmemory = ["1GiB", "2GiB"]', "line 2: memory: a GPU has two values"),
         ('[default]\npark-after = ["1m"]', "line 2: park-after: write one value"),
         ("[default]\npark-after = 00:15:00", "line 2: park-after: write a number, or text"),
+        ("[default]\n\npark-after = 2027-13-01", "line 3: "),
         ('[default]\nexempt = "no"', "line 2: exempt: write true or false"),
         ('[default]\nmax-priority = "top"', "line 2: max-priority: 'top' is not a priority"),
         ("[default]\ngpus = [2]", "line 2: gpus: there is no GPU '2'"),
