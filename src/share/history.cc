@@ -108,7 +108,7 @@ class Recorder {
     }
   }
 
-  // Reading the other processes' files takes at most a hundredth of the time, except while this process
+  // Reading the other processes' files takes at most a thousandth of the time, except while this process
   // grows past its own peak. Of two processes that grow at once, at least one sees the other.
   void note_peak() {
     const Bytes own = writer->file().held;
@@ -118,7 +118,7 @@ class Recorder {
       const Held others = held_by_others(writer->path(), writer->file());
       others_in_share_ = others.in_share;
       others_of_user_ = others.of_user;
-      next_reading_ = start + 100 * (Clock::now() - start);
+      next_reading_ = start + 1000 * (Clock::now() - start);
     }
     const Day day = peak_day_ = day_of(WallClock::now());
     raise_count(writer->at(day, kSharePeak), own + others_in_share_);

@@ -1,4 +1,4 @@
-"""`ps` and `run --report` agree with nvidia-smi and CUPTI."""
+"""`ps`, `usage` and `run --report` agree with nvidia-smi, CUPTI and the jobs' own counts."""
 
 import json
 import re
@@ -9,7 +9,7 @@ import time
 import pytest
 
 from .launcher import require_modules, require_tool, script
-from .timing import Timeline
+from .timing import Timeline, full_rate, run_together
 
 pytestmark = pytest.mark.gpu
 
@@ -85,6 +85,30 @@ def test_a_launch_bound_share_shows_roughly_what_cupti_measures(launcher, aliquo
         [(shown, profiled)] = shown_and_profiled(launcher, aliquot, [worker])
         figure(f"ps {load}", f"{shown:.1f}%, CUPTI {profiled:.1f}%")
         assert shown == pytest.approx(profiled, abs=8)
+
+
+def test_usage_agrees_with_the_steps_of_three_jobs_in_a_share_and_one_beside(
+    launcher, aliquot, programs, figure
+):
+    load, three, one = [programs["loads"], "steady"], launcher.share(), launcher.share()
+    workers = [share.start(load) for share in (three, three, three, one)]
+    full = full_rate(launcher.bare.start(load), workers)
+
+    def used():
+        rows = json.loads(launcher.bare.run([aliquot, "usage", "--json"]).stdout)["usage"]
+        return [
+            sum(row["gpu_seconds"] for row in rows if row["share"] in share.prefix) for share in (three, one)
+        ]
+
+    before = used()
+    own = [(len(timeline.moments) - 1) / full for timeline in run_together(workers, 4)]
+    counted = [after - earlier for earlier, after in zip(before, used(), strict=True)]
+    expected = [sum(own[:3]), own[3]]
+    figure(
+        "usage of three and one",
+        ", ".join(f"{a:.3f} s for {b:.3f}" for a, b in zip(counted, expected, strict=True)),
+    )
+    assert counted == pytest.approx(expected, rel=0.04)
 
 
 def test_a_pytorch_job_fits_in_the_limits_that_its_report_names(launcher, aliquot, figure):

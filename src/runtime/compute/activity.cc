@@ -10,6 +10,10 @@ constexpr Duration kShortestInterval = 300us, kLongestInterval = 5ms;
 // Steady work needs fewer samples, so the interval grows to 1/32 of its length so far. Its end is seen half
 // an interval late, which adds 1.5% to its time.
 constexpr int kPartOfSteady = 32;
+// A query that meets a launch at the driver's lock costs the program about 50 us. So the interval also grows
+// with the rate of launches, which keeps that under 1% of their time. The rate is an average over many
+// samples, or the interval would depend on the state that it samples.
+constexpr Duration kLaunchesAveragedOver = 20ms, kIntervalPerLaunch = 2us;
 
 // A process stays runnable for a grace period after its last work. With no other share on the GPU that period
 // is long, because waking the threads at every launch would cost more than it saves.
@@ -69,7 +73,7 @@ void Activity::evaluate_window(Time now) {
   is_light_ = true;
   // Only a process that launches continuously gets a weight. A process that has merely been idle may be about
   // to fill the GPU.
-  if (was_alone && window.with_launches * kUsualInterval > window.length * 3 / 4) {
+  if (was_alone && window.launching > window.length * 3 / 4) {
     weight_ = std::max(busy, 0.1);
     measured_until_ = now + kMeasurementLasts;
   }
@@ -77,7 +81,8 @@ void Activity::evaluate_window(Time now) {
 
 Duration Activity::interval(Contention contention, Time now) const {
   if (contention == Contention::kNone)
-    return std::clamp(steady_for_ / kPartOfSteady, kUsualInterval, kLongestInterval);
+    return std::clamp(std::max(steady_for_ / kPartOfSteady, scaled(kIntervalPerLaunch, recent_launches_)),
+                      kUsualInterval, kLongestInterval);
   // Sample short bursts more often, or waiting shares would lose as much time again before the end is seen.
   if (contention < Contention::kEquals) return kUsualInterval;
   return std::clamp((now - active_since_) / kPartOfRequest, kShortestInterval, kUsualInterval);
@@ -105,9 +110,11 @@ void Activity::add(const Sample& sample, double part, Contention contention, Tim
   is_busy_ = sample.is_busy;
   if (!sample.is_busy)
     steady_for_ = sample.has_launched ? std::min<Duration>(steady_for_, 200ms) * 7 / 8 : Duration{};
+  const std::chrono::duration<double> gap = now - std::exchange(sampled_at_, now);
+  recent_launches_ = recent_launches_ * std::max(1 - gap / kLaunchesAveragedOver, 0.0) + sample.launches;
   part_ = part;
   ++window_.samples;
-  window_.with_launches += sample.has_launched ? 1 : 0;
+  if (sample.has_launched) window_.launching += std::max(interval(contention, now), kUsualInterval);
   window_.shared += part < 1 ? 1 : 0;
   evaluate_window(now);
 

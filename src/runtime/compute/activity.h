@@ -13,6 +13,7 @@ struct Sample {
   bool is_busy = false;         // The process has work on the GPU, running or waiting for a time slice.
   bool has_launched = false;    // The process has had such work since the last sample.
   bool has_unfinished = false;  // Some work is left, though it may be behind a copy or a wait.
+  unsigned launches = 0;        // since the last sample
 };
 
 // Who else uses the GPU: no other share, only idle ones, runnable equals, or shares that this one outranks.
@@ -52,8 +53,8 @@ class Activity {
   struct Window {
     Duration length{};
     Duration busy{};
+    Duration launching{};
     int samples = 0;
-    int with_launches = 0;
     int shared = 0;
   };
 
@@ -74,6 +75,8 @@ class Activity {
   Time advanced_to_;
   Duration time_{};
   Duration steady_for_{};  // busy time since the process was last idle, reduced at each short gap
+  double recent_launches_ = 0;
+  Time sampled_at_;
 
   Window window_;
   bool is_light_ = true;

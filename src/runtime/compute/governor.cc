@@ -20,6 +20,10 @@ constexpr Duration kAgeAtLaunch = 1s, kAgeAtStep = scheduler::kTurn - 5ms, kAgeW
 // How much work a process whose launches are held may have queued. A higher priority has to wait for it.
 constexpr Duration kBacklogBelowPriority = 300us, kUsualBacklog = 2ms;
 
+// The driver spends the rest of the time on switching between a share's busy processes. Limits count that
+// time, since no other share can use it. The history counts only the time in which work ran.
+constexpr double kLeftBySwitches = 0.915;
+
 constexpr Duration kRetrySwitchAfter = 1ms;
 constexpr Duration kCheckPolicyEvery = 250ms;
 
@@ -49,7 +53,8 @@ void Governor::charge(Duration extra, Time now) {
       meter.charge_by_clock(since, scheduler_.is_contended(now), now);
     meter.charge(busy, scheduler_.is_contended(now), now);
   }
-  history::add_time(history::kGpuTime, busy);
+  const bool is_sliced = scheduler_.had_busy_sibling() && switch_.control() == Control::kPreempt;
+  history::add_time(history::kGpuTime, is_sliced ? scaled(busy, kLeftBySwitches) : busy);
 }
 
 std::optional<ThrottleCause> Governor::check_limits(Time& until, Time now) {

@@ -20,11 +20,13 @@ class Limiter {
   // For work that no hook sees, such as Vulkan's. False if that work cannot be limited.
   bool note_unhooked_work(const std::string& uuid);
 
-  // Wraps a driver call that submits work. The fast path only reads the tracker's flag before and after.
+  // Wraps a driver call that submits work. The fast path only counts it, and reads the tracker's flag before
+  // and after.
   template <class Submit>
   CUresult launch(CUstream stream, const Submit& call) {
     StreamTracker* tracker = streams_.find(stream);
     if (tracker == nullptr) return call();
+    tracker->count_launch();
     if (!tracker->has_launches() || needs_slow_path_.load(std::memory_order_relaxed)) [[unlikely]]
       return launch_slow_path(*tracker, stream, call);
     const CUresult result = call();

@@ -322,6 +322,7 @@ double SchedulerClient::share_sample(bool is_busy, double weight, bool has_ceili
 
   // The busy processes of one share split the time, so that the share is charged only once.
   const double in_share = 1 + siblings.heavy + siblings.light;
+  had_busy_sibling_ = in_share > 1;
   if (others.heavy + others.light == 0) return 1 / in_share;
   if (weight < 1) return others.heavy > 0 ? weight : 1 / (in_share + others.light);
   const double for_light =

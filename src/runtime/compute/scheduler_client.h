@@ -50,6 +50,8 @@ class SchedulerClient {
   // sampled time to charge to this process.
   void show_busy(bool is_busy);
   double share_sample(bool is_busy, double weight, bool has_ceiling, Time now);
+  // Whether another process of the share had work too, when this one last had.
+  bool had_busy_sibling() const { return had_busy_sibling_; }
 
   // The last holder's work runs on until it has been paused, and this process's work waits for that. Returns
   // how much more of that time the last holder has been charged since the previous call.
@@ -96,6 +98,7 @@ class SchedulerClient {
   std::uint8_t flags_ = 0;
   bool is_runnable_ = false;
   bool is_running_ = false;
+  bool had_busy_sibling_ = false;
   Time runnable_since_;
   Contention contention_ = Contention::kNone;
   Time contended_until_;

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <deque>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include "driver/cuda_queries.h"
@@ -40,6 +41,14 @@ class StreamTracker {
   bool has_launches() const { return has_launches_.load(std::memory_order_relaxed); }
   CUstream stream() const { return stream_; }
   void note_launch(CUstream stream);
+  // Threads that launch at the same moment may be counted as one. Only the sampler takes the count.
+  void count_launch() {
+    launches_.store(launches_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  }
+  unsigned take_launches() {
+    const unsigned all = launches_.load(std::memory_order_relaxed);
+    return all - std::exchange(launches_taken_, all);
+  }
   bool has_any() const { return has_launches_ || has_events_; }
 
   // Records an event at the end of the stream. It replaces the previous event if that is of the same kind.
@@ -92,6 +101,8 @@ class StreamTracker {
   std::atomic<bool> has_events_{};
   std::atomic<bool> has_progressed_{};
   std::atomic<CUstream> stream_{};
+  std::atomic<unsigned> launches_{};
+  unsigned launches_taken_ = 0;
 
   std::mutex mutex_;
   std::deque<Event> events_;

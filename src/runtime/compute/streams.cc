@@ -78,11 +78,13 @@ StreamTracker* Streams::assign(StreamTracker::Key key) {
 Sample Streams::sample(CUdevice device) const {
   Sample all;
   for_each([&](StreamTracker& tracker) {
+    if (tracker.device() != device) return;
+    all.launches += tracker.take_launches();
     // One busy stream is enough, and querying the others would only slow their launches.
-    if (all.is_busy || tracker.device() != device || !(tracker.has_any() || tracker.blocking_launches > 0))
-      return;
+    if (all.is_busy || !(tracker.has_any() || tracker.blocking_launches > 0)) return;
     const Sample one = tracker.sample();
-    all = {one.is_busy, all.has_launched || one.has_launched, all.has_unfinished || one.has_unfinished};
+    all = {one.is_busy, all.has_launched || one.has_launched, all.has_unfinished || one.has_unfinished,
+           all.launches};
   });
   return all;
 }

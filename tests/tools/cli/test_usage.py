@@ -79,6 +79,23 @@ def test_each_users_time_agrees_with_their_jobs_own_counts(user, program):
     assert " root/team " in ben.does("usage")
 
 
+@pytest.mark.measures_time
+@pytest.mark.parametrize("beside", [0, 1], ids=["alone", "beside-another-user"])
+def test_the_drivers_switches_between_a_shares_processes_are_not_counted(user, program, beside):
+    ann, ben = user(ANN), user(BEN)
+    ann.does("create three")
+    jobs = {ann.start(f"run --name three -- {program}"): 40 for _ in range(3)}
+    jobs |= {ben.start(f"run --name one -- {program}"): 120 for _ in range(beside)}
+    for job in jobs:
+        ask(job, "allocate 2")
+    for job, kernels in jobs.items():
+        print("work", kernels, file=job.stdin, flush=True)
+    own = [answer(job) for job in jobs]
+    end(*jobs)
+    expected = {"three": sum(own[:3])} | ({"one": own[3]} if beside else {})
+    assert totals(ann) == pytest.approx(expected, rel=0.02)
+
+
 def test_a_running_job_shows_what_ps_shows_and_a_kill_loses_nothing(me, program):
     job = me.start(f"run --name train --compute 50 -- {program}")
     ask(job, "allocate 1024")
