@@ -162,10 +162,10 @@ class QuickPass {
 // One call of the program's. It waits for a parked process to wake.
 class Pass {
  public:
-  Pass() : refusal_(quick_ ? CUDA_SUCCESS : gate.enter()) {}
+  [[gnu::always_inline]] Pass() : refusal_(quick_ ? CUDA_SUCCESS : gate.enter()) {}
   Pass(const Pass&) = delete;
   Pass& operator=(const Pass&) = delete;
-  ~Pass() {
+  [[gnu::always_inline]] ~Pass() {
     if (!quick_ && refusal_ == CUDA_SUCCESS) [[unlikely]]
       gate.leave();
   }

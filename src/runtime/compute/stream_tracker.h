@@ -34,7 +34,9 @@ class StreamTracker {
 
   CUdevice device() const { return device_; }
   CUcontext context() const { return context_; }
-  bool serves(Key key) const { return context_ == key.context && stream_id_ == key.stream_id; }
+  [[gnu::always_inline]] bool serves(Key key) const {
+    return context_ == key.context && stream_id_ == key.stream_id;
+  }
   bool try_reassign(Key key);
 
   // Whether the stream has had launches that no event follows, and that no sample has seen finish.
@@ -42,7 +44,7 @@ class StreamTracker {
   CUstream stream() const { return stream_; }
   void note_launch(CUstream stream);
   // Threads that launch at the same moment may be counted as one. Only the sampler takes the count.
-  void count_launch() {
+  [[gnu::always_inline]] void count_launch() {
     launches_.store(launches_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
   }
   unsigned take_launches() {

@@ -2,27 +2,8 @@
 
 #include <pthread.h>
 
-#include "base/numbers.h"
-
 namespace aliquot::compute {
 namespace {
-
-struct CacheEntry {
-  const Streams* owner;
-  std::uint64_t epoch;
-  CUstream stream;
-  StreamTracker::Key key;
-  StreamTracker* tracker;
-};
-constinit thread_local std::array<CacheEntry, 4> lookup_cache{};
-
-std::uint64_t hash(const void* pointer, std::uint64_t more = 0) {
-  return scatter(reinterpret_cast<std::uintptr_t>(pointer) + more);
-}
-
-bool depends_on_context(CUstream stream) {
-  return stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
-}
 
 StreamTracker::Key key_of(const driver::Stream& stream) {
   StreamTracker::Key key{stream.context, 0};
@@ -36,15 +17,8 @@ StreamTracker::Key key_of(const driver::Stream& stream) {
 
 }  // namespace
 
-StreamTracker* Streams::find(CUstream stream) {
-  CacheEntry& last = lookup_cache[hash(stream) >> 62];
+StreamTracker* Streams::look_up(CUstream stream, CacheEntry& last) {
   const std::uint64_t epoch = epoch_;
-  if (last.owner == this && last.epoch == epoch && last.stream == stream && open_captures == 0 &&
-      last.tracker->serves(last.key) &&
-      (!depends_on_context(stream) || driver::current_context() == last.key.context)) [[likely]] {
-    return last.tracker;
-  }
-
   const std::optional<driver::Stream> running = driver::running_stream(stream);
   if (!running) return nullptr;
   const StreamTracker::Key key = key_of(*running);

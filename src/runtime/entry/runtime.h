@@ -32,7 +32,7 @@ extern constinit Lazy<Runtime> current_runtime;
 Runtime* join();
 
 // The same, but quick once the process has joined.
-inline Runtime* joined() {
+[[gnu::always_inline]] inline Runtime* joined() {
   Runtime* runtime = current_runtime.peek();
   return runtime != nullptr ? runtime : join();
 }
