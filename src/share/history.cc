@@ -108,8 +108,9 @@ class Recorder {
     }
   }
 
-  // Reading the other processes' files takes at most a thousandth of the time, except while this process
-  // grows past its own peak. Of two processes that grow at once, at least one sees the other.
+  // Reading the other processes' files takes a thousandth of the time, or up to a hundredth where that keeps
+  // the reading within a second's age. It is always made while this process grows past its own peak. Of two
+  // processes that grow at once, at least one sees the other.
   void note_peak() {
     const Bytes own = writer->file().held;
     const Time start = Clock::now();
@@ -118,7 +119,8 @@ class Recorder {
       const Held others = held_by_others(writer->path(), writer->file());
       others_in_share_ = others.in_share;
       others_of_user_ = others.of_user;
-      next_reading_ = start + 1000 * (Clock::now() - start);
+      const Duration took = Clock::now() - start;
+      next_reading_ = start + std::clamp<Duration>(1s, 100 * took, 1000 * took);
     }
     const Day day = peak_day_ = day_of(WallClock::now());
     raise_count(writer->at(day, kSharePeak), own + others_in_share_);
