@@ -62,7 +62,7 @@ std::uint64_t next_id();
 
 // Starts the tool that CUDA_INJECTION64_PATH names, once.
 void load_injection();
-// Every table but the simulated CUPTI's is empty: only its address means anything.
+// Only the simulated CUPTI has a table, so NVIDIA's runtime and CUPTI fail to start.
 const void* export_table(const CUuuid& id);
 // Null unless a tool is attached.
 const Observer* observer();

@@ -10,7 +10,6 @@ namespace sim::cuda {
 namespace {
 
 std::atomic<const Observer*> attached;
-thread_local bool is_starting_tool = false;
 
 void catch_up() {
   if (driver_status() != CUDA_SUCCESS) return;
@@ -23,11 +22,9 @@ void catch_up() {
 const Observer* observer() { return attached; }
 
 const void* export_table(const CUuuid& id) {
-  static constexpr std::array<void*, 64> kEmpty{};
   static constexpr ToolsTable kTable{[](const Observer* tool) { attached = tool; }, catch_up};
-  if (std::ranges::equal(id.bytes, kToolsTableId.bytes)) return &kTable;
-  require(!is_starting_tool);  // NVIDIA's CUPTI would call into an empty table.
-  return kEmpty.data();
+  require(std::ranges::equal(id.bytes, kToolsTableId.bytes), CUDA_ERROR_NOT_SUPPORTED);
+  return &kTable;
 }
 
 void load_injection() {
@@ -37,9 +34,7 @@ void load_injection() {
   void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
   void* start = library != nullptr ? dlsym(library, "InitializeInjection") : nullptr;
   if (start == nullptr) return;
-  is_starting_tool = true;
   reinterpret_cast<int (*)()>(start)();
-  is_starting_tool = false;
 }
 
 }  // namespace sim::cuda

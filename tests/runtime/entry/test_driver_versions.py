@@ -277,9 +277,17 @@ def test_a_driver_that_calls_its_own_exports_while_it_starts_does_not_deadlock(j
 
 def export_tables(driver):
     Cuda.start()
-    return [cuda.get("cuGetExportTable", bytes(range(16))) for cuda in (Cuda(), Cuda(driver))]
+    return [cuda.get("cuGetExportTable", b"simulated tools\0") for cuda in (Cuda(), Cuda(driver))]
 
 
 def test_export_tables_are_the_drivers_own(jobs, sim, on_driver):
     ours, drivers = jobs.run(export_tables, str(sim.folder() / "libcuda.so.1"), **on_driver(None))
     assert ours == drivers != 0
+
+
+def ask_for_another_table():
+    return code_of(Cuda.start().get, "cuGetExportTable", bytes(16))
+
+
+def test_the_simulator_refuses_the_private_tables_of_nvidias_runtime(jobs, on_driver):
+    assert jobs.run(ask_for_another_table, **on_driver(None)) == 801

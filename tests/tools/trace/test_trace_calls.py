@@ -175,17 +175,17 @@ def test_addresses_from_the_driver_and_functions_newer_than_the_headers_are_trac
 
 
 def ask_for_a_table():
-    return Cuda().get("cuGetExportTable", bytes(range(16)))
+    return Cuda().get("cuGetExportTable", b"simulated tools\0")
 
 
 def table_and_the_drivers_own(path):
-    return ask_for_a_table(), Cuda(path).get("cuGetExportTable", bytes(range(16)))
+    return ask_for_a_table(), Cuda(path).get("cuGetExportTable", b"simulated tools\0")
 
 
 def test_an_export_table_is_logged_by_uuid_and_left_alone(trace, sim):
     given, real = trace.run(table_and_the_drivers_own, str(sim.folder() / "libcuda.so.1"))
     call = trace.call("cuGetExportTable")
-    assert call["arguments"]["pExportTableId"] == "00010203-0405-0607-0809-0a0b0c0d0e0f"
+    assert call["arguments"]["pExportTableId"] == "73696d75-6c61-7465-6420-746f6f6c7300"
     assert (given, call["outputs"]) == (real, {"ppExportTable": hex(real)})
 
 
