@@ -53,7 +53,16 @@ def edits_of(cdi_text: str, devices: list[str] | None = None) -> dict[str, list[
     return merged
 
 
-def container(image, cdi_text, uid=0, gid=0, env=None, volumes=(), own_pids=True, devices=None):
+def in_engines_order(volumes, mounts, engine):
+    """Docker mounts volumes last, and with --read-only appends "ro" to the other mounts."""
+    if engine == "docker --read-only":
+        mounts = [each | {"options": [*each["options"], "ro"]} for each in mounts]
+    if engine.startswith("docker"):
+        return [*mounts, *volumes]
+    return sorted([*volumes, *mounts], key=lambda each: each["containerPath"].count("/"))
+
+
+def container(image, cdi_text, uid=0, gid=0, env=None, volumes=(), own_pids=True, devices=None, engine=""):
     """The prefix that runs a command there, with a read-only root. `env`, if given, is all that it gets."""
     edits = edits_of(cdi_text, devices)
     nodes = [
@@ -71,11 +80,11 @@ def container(image, cdi_text, uid=0, gid=0, env=None, volumes=(), own_pids=True
             new_mount("tmpfs", "/dev", "tmpfs", "mode=755"),
             new_mount("tmpfs", "/dev/shm", "tmpfs", "mode=1777"),
             *(new_mount(node, node) for node in nodes),
-            *volumes,
-            *edits["mounts"],
+            *in_engines_order(volumes, edits["mounts"], engine),
         ],
         "hooks": edits["hooks"],
     }
+    config["mounts"] = [each | {"destination": each["containerPath"]} for each in config["mounts"]]
     bundle = tempfile.mkdtemp(dir=Path(image).parent)
     Path(bundle, "config.json").write_text(json.dumps(config))
     unshare = [word for word in UNSHARE if own_pids or word != "--pid"]

@@ -15,7 +15,7 @@ libc = ctypes.CDLL(None, use_errno=True)
 
 
 def mount(source, target, kind, options):
-    flags = ctypes.c_ulong(sum(FLAGS.get(option, 0) for option in options))
+    flags = ctypes.c_ulong(sum(FLAGS.get(option, 0) for option in set(options)))
     data = ",".join(option for option in options if "=" in option)
     if libc.mount(os.fsencode(source), os.fsencode(target), kind.encode(), flags, data.encode()) != 0:
         sys.exit(f"cannot mount {source} on {target}: {os.strerror(ctypes.get_errno())}")
@@ -28,7 +28,7 @@ def add(root, source, destination, kind, options):
         sys.exit(f"{destination} leads out of the image")
     if not target.exists():
         target.touch() if kind == "bind" and not os.path.isdir(source) else target.mkdir()
-    mount(source, target, kind, options)
+    mount(source, target, kind, [option for option in options if option != "ro"])
     if kind == "bind" and "ro" in options:
         mount("", target, "", ["remount", *options])
 
@@ -39,15 +39,21 @@ def main():
     root, process = Path(config["root"]["path"]), config["process"]
     os.umask(0o022)
     mount(root, root, "bind", ["bind"])
-    for each in sorted(config["mounts"], key=lambda each: each["containerPath"].count("/")):
-        add(root, each["hostPath"], each["containerPath"], each["type"], each["options"])
+    for each in config["mounts"]:
+        add(root, each["hostPath"], each["destination"], each["type"], each["options"])
     os.chdir(root)
     for hook in config["hooks"]:
         state = json.dumps({"bundle": bundle}).encode()
         if status := subprocess.run(hook["args"], executable=hook["path"], input=state, env={}).returncode:
             sys.exit(status)
     os.chroot(root)
-    mount("", "/", "", ["remount", "bind", "ro"])
+    late = [
+        each["destination"]
+        for each in config["mounts"]
+        if each["type"] == "tmpfs" and "ro" in each["options"]
+    ]
+    for path in [*late, "/"]:
+        mount("", path, "", ["remount", "bind", "ro"])
     os.setgroups([])
     os.setgid(process["user"]["gid"])
     os.setuid(process["user"]["uid"])

@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 #include <glob.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <set>
@@ -55,6 +57,15 @@ std::set<fs::path> folders_matching(const std::string& pattern) {
   globfree(&found);
   folders.erase(fs::path());
   return folders;
+}
+
+// A failure shows when the file is needed. The container's own state folder stays read-only, since the
+// runtime makes a tmpfs so after the hooks have run.
+void make_own_mounts_writable(const Bundle& bundle) {
+  for (const std::string& path : bundle.made_read_only) {
+    if (path.starts_with(kContainerFolder) || path.starts_with(kOwnStateFolder))
+      mount(nullptr, resolved(path).c_str(), nullptr, MS_REMOUNT | MS_BIND | MS_NOSUID | MS_NODEV, nullptr);
+  }
 }
 
 void check_share(const std::string& folder, const Mounts& mounts) {
@@ -170,6 +181,20 @@ void add_to_loader_cache(const fs::path& file, const std::vector<Library>& libra
   }
 }
 
+// Docker mounts volumes after the CDI file's mounts, so one on /var/tmp or /var covers the container's own
+// state folder. As any engine does, this leaves an empty mount point in that volume.
+void uncover_state_folder(const Mounts& mounts) {
+  fs::path folder = "/";
+  for (const fs::path& part : fs::path(kOwnStateFolder).relative_path()) {
+    if (resolved(folder / part).empty()) fs::create_directory(folder / part);
+    folder = resolved(folder / part);
+  }
+  struct stat own = {}, above = {};
+  if (stat(folder.c_str(), &own) != 0 || stat(folder.parent_path().c_str(), &above) != 0)
+    throw_errno(kOwnStateFolder);
+  if (own.st_dev == above.st_dev) mounts.add_tmpfs(folder);
+}
+
 // Preloading catches a driver in any other folder, as long as the program opens it by its soname.
 void preload(const Mounts& mounts) {
   std::string list;
@@ -202,6 +227,7 @@ void set_up(const Bundle& bundle, const std::string& share_folder) {
     throw_errno("cannot enter the container at " + bundle.root.string());
   if (resolved(kContainerFolder) != kContainerFolder)
     refuse("{} is not a folder in the container at {}", kContainerFolder, bundle.root.string());
+  make_own_mounts_writable(bundle);
   const Mounts mounts;
   check_share(share_folder, mounts);
 
@@ -216,6 +242,7 @@ void set_up(const Bundle& bundle, const std::string& share_folder) {
   replace_drivers(folders_with_drivers(bundle, mounts, libraries), mounts, libraries);
 
   fs::create_directory("/etc");
+  uncover_state_folder(mounts);
   preload(mounts);
   if (const fs::path cache = fs::canonical("/etc") / "ld.so.cache"; mounts.is_in_image(cache))
     add_to_loader_cache(cache, libraries);

@@ -80,6 +80,11 @@ Bundle find_bundle(const std::string& state) try {
     if (const auto text = entry.get<std::string>(); text.starts_with(kStart))
       bundle.library_path = split(text.substr(kStart.size()), ":;");
   }
+  for (const Json& mount : configuration["mounts"]) {
+    const auto options = mount.value("options", std::vector<std::string>());
+    if (contains(options, "bind") && contains(options, "rw") && contains(options, "ro"))
+      bundle.made_read_only.push_back(mount.value("destination", ""));
+  }
   return bundle;
 } catch (const Json::exception& error) {
   refuse("{} is for a container runtime to call, and its input is not a container's state: {}", kHookCommand,

@@ -38,4 +38,11 @@ void Mounts::bind_over(const std::filesystem::path& file, const std::filesystem:
   }
 }
 
+void Mounts::add_tmpfs(const std::filesystem::path& folder) const {
+  if (mount(nullptr, point_of(folder.parent_path()).c_str(), nullptr, MS_SLAVE, nullptr) != 0 ||
+      mount("tmpfs", folder.c_str(), "tmpfs", MS_NOSUID | MS_NODEV, "mode=1777") != 0) {
+    throw_errno("cannot mount a tmpfs on " + folder.string());
+  }
+}
+
 }  // namespace aliquot::cdi

@@ -17,6 +17,8 @@ class Mounts {
 
   // Bind-mounts `source` over `file`, in this container only.
   void bind_over(const std::filesystem::path& file, const std::filesystem::path& source) const;
+  // Mounts a new tmpfs that anyone can write on `folder`, in this container only.
+  void add_tmpfs(const std::filesystem::path& folder) const;
 
  private:
   std::filesystem::path point_of(std::filesystem::path path) const;

@@ -57,6 +57,22 @@ def test_any_user_and_group_has_the_same_quota_and_any_user_of_the_host_sees_the
     assert ", ".join(map(str, share["pids"])) in host.is_refused("rm box")
 
 
+@pytest.mark.parametrize(
+    ("engine", "covered"), [("docker --read-only", "/mnt"), ("docker", "/var/tmp"), ("docker", "/var")]
+)
+def test_a_container_with_dockers_mounts_has_its_quota(host, plain_run, tmp_path, engine, covered):
+    host.offer("box", "--memory 1GiB")
+    for _ in range(2):
+        worker = host.start(plain_run("box", volumes=[new_mount(tmp_path, covered)], engine=engine))
+        assert [worker.call("start"), worker.call("allocate", 256), worker.call("allocate", 1024)] == [
+            0,
+            0,
+            OUT_OF_MEMORY,
+        ]
+        worker.stop()
+    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+
+
 def test_a_container_swaps_out_for_another_and_back(host, plain_run, truth, jobs):
     host.offer("model", "--memory 1GiB --swap")
     host.offer("fixed", "--memory 1GiB")
