@@ -1,5 +1,6 @@
 """A stand-in for a framework, for following the guides on the simulated GPUs."""
 
+import os
 import sys
 from ctypes import CDLL, byref, c_size_t, c_uint, c_void_p, pointer
 
@@ -15,7 +16,8 @@ class Model:
     def __init__(self, gib: int) -> None:
         context, module, self.kernel = c_void_p(), c_void_p(), c_void_p()
         call("cuInit", 0)
-        call("cuDevicePrimaryCtxRetain", byref(context), 0)
+        call("cuDeviceGetCount", byref(gpus := c_uint()))
+        call("cuDevicePrimaryCtxRetain", byref(context), int(os.environ.get("LOCAL_RANK", 0)) % gpus.value)
         call("cuCtxSetCurrent", context)
         call("cuModuleLoadData", byref(module), b"The simulator loads anything.")
         call("cuModuleGetFunction", byref(self.kernel), module, b"busy")
