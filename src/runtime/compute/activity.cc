@@ -11,7 +11,7 @@ constexpr Duration kShortestInterval = 300us, kLongestInterval = 5ms;
 // an interval late, which adds 1.5% to its time.
 constexpr int kPartOfSteady = 32;
 // A query that meets a launch at the driver's lock costs the program about 50 us. So the interval also grows
-// with the rate of launches, which keeps that under 1% of their time. The rate is an average over many
+// with the rate of launches, which keeps that near 1% of their time. The rate is an average over many
 // samples, or the interval would depend on the state that it samples.
 constexpr Duration kLaunchesAveragedOver = 20ms, kIntervalPerLaunch = 2us;
 

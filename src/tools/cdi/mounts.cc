@@ -30,16 +30,19 @@ std::filesystem::path Mounts::point_of(std::filesystem::path path) const {
   return path;
 }
 
-void Mounts::bind_over(const std::filesystem::path& file, const std::filesystem::path& source) const {
-  // A volume may propagate mounts to the host and so hide the host's own driver. MS_SLAVE prevents that.
-  if (mount(nullptr, point_of(file).c_str(), nullptr, MS_SLAVE, nullptr) != 0 ||
-      mount(source.c_str(), file.c_str(), nullptr, MS_BIND, nullptr) != 0) {
-    throw_errno("cannot mount " + source.string() + " on " + file.string());
-  }
+// A volume may propagate mounts to the host and so hide the host's own files. MS_SLAVE prevents that.
+bool Mounts::stop_propagation_at(const std::filesystem::path& path) const {
+  return mount(nullptr, point_of(path).c_str(), nullptr, MS_SLAVE, nullptr) == 0;
 }
 
+void Mounts::bind_over(const std::filesystem::path& file, const std::filesystem::path& source) const {
+  if (!stop_propagation_at(file) || mount(source.c_str(), file.c_str(), nullptr, MS_BIND, nullptr) != 0)
+    throw_errno("cannot mount " + source.string() + " on " + file.string());
+}
+
+// The folder itself may be listed as a mount point although a volume covers it.
 void Mounts::add_tmpfs(const std::filesystem::path& folder) const {
-  if (mount(nullptr, point_of(folder.parent_path()).c_str(), nullptr, MS_SLAVE, nullptr) != 0 ||
+  if (!stop_propagation_at(folder.parent_path()) ||
       mount("tmpfs", folder.c_str(), "tmpfs", MS_NOSUID | MS_NODEV, "mode=1777") != 0) {
     throw_errno("cannot mount a tmpfs on " + folder.string());
   }

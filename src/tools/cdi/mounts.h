@@ -22,6 +22,7 @@ class Mounts {
 
  private:
   std::filesystem::path point_of(std::filesystem::path path) const;
+  bool stop_propagation_at(const std::filesystem::path& path) const;
 
   std::vector<std::filesystem::path> points_;
 };

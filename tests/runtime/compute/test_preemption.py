@@ -9,7 +9,7 @@ import time
 
 import pytest
 from support import Cuda, barrier
-from support.command import output
+from support.command import output, run
 from support.routes import green_context
 from support.simulator import NO_PAUSE, knobs
 from support.waiting import eventually
@@ -120,17 +120,15 @@ def test_a_process_that_was_stopped_while_paused_goes_on_when_it_is_continued(wo
     assert eventually(lambda: moves(sim))
 
 
-def test_a_pause_names_a_stopped_process_whose_work_runs_on(worker, sim, aliquot):
+def test_a_pause_names_a_stopped_process_whose_work_runs_on(worker, sim, aliquot, command):
     worker.run(start_endless, "primary")
     worker.job.signal(signal.SIGSTOP)
     worker.job.wait_until_stopped()
-    pause = [aliquot, "--simulate", "pause", "job"]
-    assert (
-        f"kill -CONT {worker.pid}" in subprocess.run(pause, capture_output=True, text=True, check=True).stderr
-    )
+    paused = run(aliquot, "--simulate", "pause", "job")
+    assert paused.returncode == 0 and f"kill -CONT {worker.pid}" in paused.stderr
     worker.job.signal(signal.SIGCONT)
     assert eventually(lambda: not moves(sim))
-    assert subprocess.run(pause, capture_output=True, check=True).stderr == b""
+    command("pause", "job")  # with nothing on stderr
 
 
 def work_for(cuda, milliseconds):
